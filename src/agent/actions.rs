@@ -31,7 +31,7 @@ const OUTPUT_LIMIT: usize = 1024;
 
 /// Why an action did not succeed.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-pub enum Failure {
+pub enum ActionError {
     #[error("{0}")]
     Failed(String),
     /// The probe could not be run to its end. The kubelet counts that as neither success nor failure.
@@ -39,7 +39,7 @@ pub enum Failure {
     Inconclusive(String),
 }
 
-impl Failure {
+impl ActionError {
     fn of(error: impl Error) -> Self {
         let causes = iter::successors(Some(&error as &dyn Error), |&error| error.source());
         Self::Failed(causes.map(ToString::to_string).collect::<Vec<_>>().join(": "))
@@ -59,7 +59,7 @@ impl Actions {
     }
 
     /// Runs a probe once, within its own timeout.
-    pub async fn probe(&self, probe: &Probe) -> Result<(), Failure> {
+    pub async fn probe(&self, probe: &Probe) -> Result<(), ActionError> {
         let deadline = Instant::now() + seconds(probe.timeout_seconds.unwrap_or(1).max(1));
         // Boxed, so that an idle agent does not carry the largest of these in every future that calls this.
         match probe {
@@ -67,18 +67,24 @@ impl Actions {
             Probe { http_get: Some(get), .. } => Box::pin(http::probe(get, self.pod_ip, deadline)).await,
             Probe { tcp_socket: Some(tcp), .. } => {
                 let address = (host_or(tcp.host.as_deref(), self.pod_ip), port_number(&tcp.port)?);
-                within(deadline, async { TcpStream::connect(address).await.map(drop).map_err(Failure::of) })
-                    .await
+                within(deadline, async {
+                    TcpStream::connect(address).await.map(drop).map_err(ActionError::of)
+                })
+                .await
             }
             Probe { grpc: Some(grpc), .. } => {
                 within(deadline, Box::pin(check_health(grpc, self.pod_ip))).await
             }
-            _ => Err(Failure::Inconclusive("the probe has no handler that this agent knows".into())),
+            _ => Err(ActionError::Inconclusive("the probe has no handler that this agent knows".into())),
         }
     }
 
     /// Runs a hook, for as long as it takes: drop the future to end it. A command also gets `environment`.
-    pub async fn hook(&self, hook: &LifecycleHandler, environment: &[(&str, String)]) -> Result<(), Failure> {
+    pub async fn hook(
+        &self,
+        hook: &LifecycleHandler,
+        environment: &[(&str, String)],
+    ) -> Result<(), ActionError> {
         match hook {
             LifecycleHandler { exec: Some(exec), .. } => Box::pin(self.exec(exec, environment)).await,
             LifecycleHandler { http_get: Some(get), .. } => Box::pin(http::hook(get, self.pod_ip)).await,
@@ -87,11 +93,11 @@ impl Actions {
                 Ok(())
             }
             // The API accepts `tcpSocket` here, and the kubelet fails it too.
-            _ => Err(Failure::Failed("a hook needs exec, httpGet or sleep".into())),
+            _ => Err(ActionError::Failed("a hook needs exec, httpGet or sleep".into())),
         }
     }
 
-    async fn exec(&self, exec: &ExecAction, environment: &[(&str, String)]) -> Result<(), Failure> {
+    async fn exec(&self, exec: &ExecAction, environment: &[(&str, String)]) -> Result<(), ActionError> {
         let words = exec.command.as_deref().unwrap_or_default();
         let program = words.first().map_or("", String::as_str);
         let start = || -> io::Result<_> {
@@ -101,7 +107,7 @@ impl Actions {
             Ok((pipe::Receiver::from_owned_fd(reader.into())?, self.tree.spawn_side(command)?))
         };
         let (mut output, child) =
-            start().map_err(|error| Failure::Inconclusive(format!("cannot run {program:?}: {error}")))?;
+            start().map_err(|error| ActionError::Inconclusive(format!("cannot run {program:?}: {error}")))?;
 
         let (mut kept, mut chunk) = (Vec::new(), [0; OUTPUT_LIMIT]);
         let status = loop {
@@ -119,28 +125,28 @@ impl Actions {
             0 => Ok(()),
             code => {
                 let output = String::from_utf8_lossy(&kept);
-                Err(Failure::Failed(format!("{program:?} exited with {code}: {:?}", output.trim())))
+                Err(ActionError::Failed(format!("{program:?} exited with {code}: {:?}", output.trim())))
             }
         }
     }
 }
 
-async fn check_health(grpc: &GRPCAction, pod_ip: IpAddr) -> Result<(), Failure> {
+async fn check_health(grpc: &GRPCAction, pod_ip: IpAddr) -> Result<(), ActionError> {
     let address = std::net::SocketAddr::new(pod_ip, port_number(&IntOrString::Int(grpc.port))?);
     let endpoint = Endpoint::from_shared(format!("http://{address}")).and_then(|e| e.user_agent(PROBE_AGENT));
-    let channel = endpoint.map_err(Failure::of)?.connect().await.map_err(Failure::of)?;
+    let channel = endpoint.map_err(ActionError::of)?.connect().await.map_err(ActionError::of)?;
     let request = HealthCheckRequest { service: grpc.service.clone().unwrap_or_default() };
-    match HealthClient::new(channel).check(request).await.map_err(Failure::of)?.get_ref().status() {
+    match HealthClient::new(channel).check(request).await.map_err(ActionError::of)?.get_ref().status() {
         ServingStatus::Serving => Ok(()),
-        status => Err(Failure::Failed(format!("the gRPC service is {}", status.as_str_name()))),
+        status => Err(ActionError::Failed(format!("the gRPC service is {}", status.as_str_name()))),
     }
 }
 
 async fn within<T>(
     deadline: Instant,
-    action: impl Future<Output = Result<T, Failure>>,
-) -> Result<T, Failure> {
-    timeout_at(deadline, action).await.unwrap_or_else(|_| Err(Failure::Failed("timed out".into())))
+    action: impl Future<Output = Result<T, ActionError>>,
+) -> Result<T, ActionError> {
+    timeout_at(deadline, action).await.unwrap_or_else(|_| Err(ActionError::Failed("timed out".into())))
 }
 
 pub(super) fn seconds(count: impl Into<i64>) -> Duration {
@@ -151,12 +157,12 @@ fn host_or(host: Option<&str>, pod_ip: IpAddr) -> String {
     host.filter(|host| !host.is_empty()).map_or_else(|| pod_ip.to_string(), str::to_owned)
 }
 
-fn port_number(port: &IntOrString) -> Result<u16, Failure> {
+fn port_number(port: &IntOrString) -> Result<u16, ActionError> {
     let number = match port {
         IntOrString::Int(number) => (*number).try_into().ok(),
         IntOrString::String(digits) => digits.parse().ok(),
     };
-    number.ok_or_else(|| Failure::Inconclusive(format!("the container has no port {port:?}")))
+    number.ok_or_else(|| ActionError::Inconclusive(format!("the container has no port {port:?}")))
 }
 
 #[cfg(test)]

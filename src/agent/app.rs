@@ -12,7 +12,7 @@ use libc::c_int;
 use nix::sys::signal::Signal;
 use tracing::error;
 
-use super::actions::{self, Actions, Failure};
+use super::actions::{self, ActionError, Actions};
 use crate::api::injection::{ENV_INJECTION, ENV_TOKEN, Injection};
 use crate::process::{self, Child, Tree};
 
@@ -67,7 +67,7 @@ impl App {
     }
 
     /// Runs a hook of the term `token`, if there is one.
-    pub async fn hook(&self, hook: Option<&LifecycleHandler>, token: u64) -> Result<(), Failure> {
+    pub async fn hook(&self, hook: Option<&LifecycleHandler>, token: u64) -> Result<(), ActionError> {
         let Some(hook) = hook else { return Ok(()) };
         self.actions.hook(hook, &[(ENV_TOKEN, token.to_string())]).await
     }

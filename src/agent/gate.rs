@@ -11,12 +11,12 @@ use prometheus_client::metrics::counter::Counter;
 use tokio::time::{Instant, sleep_until, timeout, timeout_at};
 use tracing::{info, warn};
 
-use super::actions::Failure;
+use super::actions::ActionError;
 use super::app::{App, BOOT_WAIT, KILLED, MINIMUM_GRACE, RELEASE_WAIT};
+use super::lease_handle::{LeaseHandle, Stage};
 use super::local_api::{Call, Calls};
 use super::probes::Probes;
 use super::relay::Relay;
-use super::seat::{Seat, Stage};
 use crate::api::injection::{self, NOTE_STARTING, NOTE_WARMING};
 use crate::lease::Reason;
 use crate::process::{self, Child, Signals};
@@ -24,7 +24,7 @@ use crate::process::{self, Child, Signals};
 pub struct Gate<'a> {
     pub app: App,
     pub settings: &'a injection::Gate,
-    pub seat: Seat,
+    pub lease: LeaseHandle,
     pub probes: Probes,
     pub refused_connections: Counter,
 }
@@ -46,23 +46,23 @@ enum StopAskedBy {
 impl Gate<'_> {
     /// Returns the container's exit code.
     pub async fn run(&self, mut signals: Signals, mut calls: Calls) -> anyhow::Result<u8> {
-        let Self { seat, settings, app, .. } = self;
-        let open_relay = || Relay::open(&settings.forward_ports, seat, &self.refused_connections);
+        let Self { lease, settings, app, .. } = self;
+        let open_relay = || Relay::open(&settings.forward_ports, lease, &self.refused_connections);
         let delayed = settings.readiness.as_ref().is_some_and(|probe| probe.initial_delay_seconds > Some(0));
         let starts_slowly = delayed || settings.startup.is_some() || settings.post_start.is_some();
         let warming = settings.readiness.as_ref().map(|_| NOTE_WARMING);
         info!("standing by");
         loop {
-            seat.note(starts_slowly.then_some(NOTE_STARTING).or(warming));
+            lease.note(starts_slowly.then_some(NOTE_STARTING).or(warming));
             let mut relay = open_relay();
             let token = tokio::select! {
                 biased;
                 () = self.told_to_terminate(&mut signals, &mut calls) => {
                     // A witness goes on promising until the holder has struck it.
-                    tokio::join!(seat.depart(Reason::Terminated, app.grace), relay.drain(app.grace / 2));
+                    tokio::join!(lease.depart(Reason::Terminated, app.grace), relay.drain(app.grace / 2));
                     return Ok(if settings.completes { 128 + SIGTERM as u8 } else { 0 });
                 }
-                term = seat.reached(Stage::Active) => term.token,
+                term = lease.reached(Stage::Active) => term.token,
                 never = relay.serve() => never,
             };
             relay.close().await;
@@ -75,11 +75,11 @@ impl Gate<'_> {
                 Next::StandBy => self.probes.stopped(),
                 Next::Exit(code, reason) => {
                     let linger = if reason == Reason::Terminated { app.grace / 2 } else { Duration::ZERO };
-                    tokio::join!(seat.depart(reason, RELEASE_WAIT), open_relay().drain(linger));
+                    tokio::join!(lease.depart(reason, RELEASE_WAIT), open_relay().drain(linger));
                     return Ok(code);
                 }
             }
-            seat.stopped(token).await;
+            lease.stopped(token).await;
         }
     }
 
@@ -96,7 +96,7 @@ impl Gate<'_> {
                 }
                 Some(Call::PreStop(_)) = calls.recv() => {
                     announced = true;
-                    self.seat.leave(Reason::Terminated);
+                    self.lease.leave(Reason::Terminated);
                 }
                 else => return,
             }
@@ -116,7 +116,7 @@ impl Gate<'_> {
         let code = loop {
             tokio::select! {
                 biased;
-                _ = self.seat.reached(Stage::Overdue) => break KILLED,
+                _ = self.lease.reached(Stage::Overdue) => break KILLED,
                 status = child.wait() => break process::exit_code(status),
                 () = &mut step_down => break KILLED,
                 Some(signal) = signals.recv() => {
@@ -133,11 +133,11 @@ impl Gate<'_> {
                 }
                 () = &mut kubelets_hook => {}
                 started = &mut start_up => match started {
-                    Ok(()) => self.seat.note(None),
+                    Ok(()) => self.lease.note(None),
                     Err(cause) => {
                         warn!(%cause, "the app failed its postStart hook or startup probe");
                         exit_reason = exit_reason.or(Some(Reason::Unready));
-                        self.seat.leave(Reason::Unready);
+                        self.lease.leave(Reason::Unready);
                     }
                 },
             }
@@ -149,16 +149,16 @@ impl Gate<'_> {
     }
 
     fn is_ending(&self) -> bool {
-        self.seat.status.borrow().term.is_some_and(|term| term.ending.is_some())
+        self.lease.status.borrow().term.is_some_and(|term| term.ending.is_some())
     }
 
-    async fn start_up(&self, token: u64) -> Result<(), Failure> {
+    async fn start_up(&self, token: u64) -> Result<(), ActionError> {
         let start_up = async {
             self.app.hook(self.settings.post_start.as_ref(), token).await?;
             self.probes.allowance().await?;
             if self.settings.readiness.is_some() {
                 // Standbys are always Ready, so without this a slow boot would be cut short in each in turn.
-                self.seat.note(Some(NOTE_WARMING));
+                self.lease.note(Some(NOTE_WARMING));
                 let _ = timeout(BOOT_WAIT, self.probes.first_readiness()).await;
             }
             Ok(())
@@ -166,18 +166,18 @@ impl Gate<'_> {
         // An app that is being stopped is not judged any more.
         tokio::select! {
             biased;
-            _ = self.seat.reached(Stage::Draining) => std::future::pending().await,
+            _ = self.lease.reached(Stage::Draining) => std::future::pending().await,
             verdict = start_up => verdict,
         }
     }
 
     /// Waits for the term to end, and stops the app as the kubelet would. Resolves when it must be killed.
     async fn step_down(&self, child: &Child, pre_stop: impl Future<Output = ()>, asked: &Cell<StopAskedBy>) {
-        self.seat.reached(Stage::Draining).await;
+        self.lease.reached(Stage::Draining).await;
         let grace_ends = Instant::now() + self.app.grace;
         tokio::select! {
             biased;
-            _ = self.seat.reached(Stage::Hurried) => self.probes.stopping(),
+            _ = self.lease.reached(Stage::DeadlineNear) => self.probes.stopping(),
             _ = timeout_at(grace_ends, pre_stop) => {}
         }
         if asked.get() == StopAskedBy::Nobody {

@@ -15,9 +15,9 @@ use serde::{Deserialize, Serialize};
 use serde_json::json;
 use tokio::sync::{mpsc, oneshot};
 
+use super::lease_handle::{AppRole, LeaseHandle, LeaseStatus};
 use super::refusal::Refusal;
-use super::seat::{Role, Seat, Status};
-use crate::api::injection::Duty;
+use crate::api::injection::ModeSettings;
 use crate::lease::Reason;
 
 pub const PRE_STOP: &str = "/internal/pre-stop";
@@ -35,14 +35,14 @@ pub type Calls = mpsc::Receiver<Call>;
 
 #[derive(Clone)]
 struct Api {
-    seat: Seat,
+    lease: LeaseHandle,
     calls: mpsc::Sender<Call>,
     gated: bool,
 }
 
 #[derive(PartialEq, Serialize)]
 struct Answer {
-    role: Role,
+    role: AppRole,
     token: Option<u64>,
     holder: Option<String>,
 }
@@ -52,7 +52,7 @@ struct TokenQuery {
     token: Option<u64>,
 }
 
-pub fn router(seat: &Seat, duty: &Duty) -> (Router, Calls) {
+pub fn router(lease: &LeaseHandle, mode: &ModeSettings) -> (Router, Calls) {
     let (calls, received) = mpsc::channel(WAITING_CALLS);
     let routes = Router::new()
         .route("/v1/role", get(role))
@@ -60,19 +60,22 @@ pub fn router(seat: &Seat, duty: &Duty) -> (Router, Calls) {
         .route("/v1/acknowledge", post(acknowledge))
         .route("/v1/step-down", post(step_down))
         .route(PRE_STOP, post(pre_stop));
-    (routes.with_state(Api { seat: seat.clone(), calls, gated: matches!(duty, Duty::Gate(_)) }), received)
+    (
+        routes.with_state(Api { lease: lease.clone(), calls, gated: matches!(mode, ModeSettings::Gate(_)) }),
+        received,
+    )
 }
 
 async fn role(State(api): State<Api>) -> Json<Answer> {
-    Json(Answer::of(&api.seat.status.borrow()))
+    Json(Answer::of(&api.lease.status.borrow()))
 }
 
 /// One line of JSON now, and one for each change.
 async fn role_stream(State(api): State<Api>) -> impl IntoResponse {
-    let lines = stream::unfold((api.seat, None), async |(seat, last)| {
+    let lines = stream::unfold((api.lease, None), async |(lease, last)| {
         let answer =
-            seat.until(|status| Some(Answer::of(status)).filter(|now| Some(now) != last.as_ref())).await;
-        Some((Ok::<_, Infallible>(format!("{}\n", json!(answer))), (seat, Some(answer))))
+            lease.until(|status| Some(Answer::of(status)).filter(|now| Some(now) != last.as_ref())).await;
+        Some((Ok::<_, Infallible>(format!("{}\n", json!(answer))), (lease, Some(answer))))
     });
     ([(CONTENT_TYPE, "application/x-ndjson")], Body::from_stream(lines))
 }
@@ -84,7 +87,7 @@ async fn acknowledge(
     let unnamed =
         || Refusal(StatusCode::BAD_REQUEST, "name the term that has ended: add ?token=TOKEN".into());
     let token = term?.token.ok_or_else(unnamed)?;
-    let status = api.seat.status.borrow().clone();
+    let status = api.lease.status.borrow().clone();
     if api.gated {
         return Err(Refusal::conflict("in Gate mode only the app's exit ends a term; use /v1/step-down"));
     } else if let Some(held) = status.token().filter(|held| *held < token) {
@@ -94,7 +97,7 @@ async fn acknowledge(
     } else if status.token() != Some(token) {
         // That term is over, so this is a repeat.
         return Ok(StatusCode::NO_CONTENT);
-    } else if status.role() == Role::Active {
+    } else if status.role() == AppRole::Active {
         return Err(Refusal::conflict("this pod is not being demoted; call /v1/step-down first"));
     }
     let _ = api.calls.send(Call::Acknowledge(token)).await;
@@ -106,11 +109,11 @@ async fn step_down(
     term: Result<Query<TokenQuery>, QueryRejection>,
 ) -> Result<StatusCode, Refusal> {
     let named = term?.token;
-    let token = api.seat.status.borrow().token().filter(|token| named.is_none_or(|named| named == *token));
+    let token = api.lease.status.borrow().token().filter(|token| named.is_none_or(|named| named == *token));
     let token = token.ok_or_else(|| Refusal::conflict("this pod does not hold that term; see /v1/role"))?;
-    api.seat.resign(token, Reason::Requested);
-    api.seat
-        .until(|status| (status.role() != Role::Active || status.token() != Some(token)).then_some(()))
+    api.lease.resign(token, Reason::Requested);
+    api.lease
+        .until(|status| (status.role() != AppRole::Active || status.token() != Some(token)).then_some(()))
         .await;
     Ok(StatusCode::ACCEPTED)
 }
@@ -123,7 +126,7 @@ async fn pre_stop(State(api): State<Api>) -> StatusCode {
 }
 
 impl Answer {
-    fn of(status: &Status) -> Self {
+    fn of(status: &LeaseStatus) -> Self {
         let holder = status.holder.as_ref().map(|holder| holder.name.clone());
         Self { role: status.role(), token: status.token(), holder }
     }

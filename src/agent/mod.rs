@@ -1,15 +1,16 @@
 //! The agent: the parent of a pod's app, which holds the Lease itself and decides when the app may act.
 //!
-//! `membership` runs the lease protocol and the kernel's kill timer. `gate` or `notify` drives the app, and
-//! talks to it through a `Seat`. All of it runs on one thread.
+//! `lease_driver` runs the lease protocol and the kernel's kill timer. `gate` or `notify` drives the app, and
+//! talks to it through a `LeaseHandle`. All of it runs on one thread.
 
 pub mod actions;
 mod app;
 mod environment;
 mod gate;
 mod heartbeats;
+mod lease_driver;
+mod lease_handle;
 mod local_api;
-mod membership;
 mod metrics;
 mod notify;
 mod primitives_api;
@@ -17,7 +18,6 @@ mod probes;
 mod refusal;
 mod relay;
 mod remote;
-mod seat;
 mod trimming;
 
 use std::ffi::OsString;
@@ -32,10 +32,10 @@ use tokio::net::TcpListener;
 use self::actions::Actions;
 use self::app::{App, RELEASE_WAIT};
 use self::heartbeats::Heartbeats;
-use self::membership::Membership;
+use self::lease_driver::LeaseDriver;
 use self::metrics::Metrics;
 use self::probes::Probes;
-use crate::api::injection::{Duty, PORT_ANNOTATION};
+use crate::api::injection::{ModeSettings, PORT_ANNOTATION};
 use crate::lease::Admission;
 use crate::listen::{self, Audience};
 use crate::primitives::Client;
@@ -59,33 +59,33 @@ pub async fn run(worker: Worker, environment: Environment, words: Vec<OsString>)
 
     let client = Client::new(store.clone()).with_identity(&me.name);
     let session = Session::new(store, Key::lease(&injection.workload), me.clone(), Admission::Listed);
-    let (membership, seat) = Membership::new(session, heartbeats, metrics.clone())?;
+    let (driver, lease) = LeaseDriver::new(session, heartbeats, metrics.clone())?;
     let actions = Actions::new(tree.clone(), address.ip());
     let app = App::new(words, tree, actions, injection)?;
-    let (api, calls) = local_api::router(&seat, &injection.duty);
-    let api = api.merge(primitives_api::router(&seat, &client, &injection.workload)?);
+    let (api, calls) = local_api::router(&lease, &injection.mode);
+    let api = api.merge(primitives_api::router(&lease, &client, &injection.workload)?);
     tokio::spawn(listen::serve(local, api, Audience::Pod));
 
-    let duty = async {
-        match &injection.duty {
-            Duty::Gate(settings) => {
+    let mode = async {
+        match &injection.mode {
+            ModeSettings::Gate(settings) => {
                 let probes = Probes::new(settings, app.actions.clone());
-                let routes = metrics.router().merge(probes.router(&seat));
+                let routes = metrics.router().merge(probes.router(&lease));
                 tokio::spawn(listen::serve(public, routes, Audience::Anyone));
                 let refused_connections = metrics.refused_connections.clone();
-                gate::Gate { app, settings, seat, probes, refused_connections }.run(signals, calls).await
+                gate::Gate { app, settings, lease, probes, refused_connections }.run(signals, calls).await
             }
-            Duty::Notify(hooks) => {
+            ModeSettings::Notify(hooks) => {
                 tokio::spawn(listen::serve(public, metrics.router(), Audience::Anyone));
-                notify::run(&app, hooks, &seat, signals, calls).await
+                notify::run(&app, hooks, &lease, signals, calls).await
             }
         }
     };
-    // The duty goes first, so that its orders are in place before the first claim.
+    // The mode goes first, so that its commands are in place before the first claim.
     let code = tokio::select! {
         biased;
-        code = duty => code,
-        cause = membership.run() => Err(cause).context("cannot set the kill timer, so the app may not run"),
+        code = mode => code,
+        cause = driver.run() => Err(cause).context("cannot set the kill timer, so the app may not run"),
     };
     // After an error the app may be alive with no kill timer, so nothing may delay the exit.
     let code = code?;

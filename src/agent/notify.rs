@@ -11,10 +11,10 @@ use k8s_openapi::api::core::v1::{ExecAction, LifecycleHandler};
 use tokio::time::{Instant, sleep};
 use tracing::{error, info, warn};
 
-use super::actions::Failure;
+use super::actions::ActionError;
 use super::app::{App, BOOT_WAIT, KILLED, MINIMUM_GRACE, RELEASE_WAIT};
+use super::lease_handle::{LeaseHandle, Stage};
 use super::local_api::{Call, Calls};
-use super::seat::{Seat, Stage};
 use crate::api::injection::{self, DIRECTORY};
 use crate::api::names::{ACTIVE, DEMOTING, STANDBY};
 use crate::lease::Reason;
@@ -28,7 +28,7 @@ const ROLE_FILE: &str = "role";
 struct Notify<'a> {
     app: &'a App,
     hooks: &'a injection::Notify,
-    seat: &'a Seat,
+    lease: &'a LeaseHandle,
     child: Child,
     terminating: Cell<bool>,
     /// Until when the app may still be booting.
@@ -39,7 +39,7 @@ struct Notify<'a> {
 pub async fn run(
     app: &App,
     hooks: &injection::Notify,
-    seat: &Seat,
+    lease: &LeaseHandle,
     signals: Signals,
     calls: Calls,
 ) -> anyhow::Result<u8> {
@@ -51,10 +51,10 @@ pub async fn run(
     };
     info!("standing by");
     let booted_by = Cell::new(Instant::now() + BOOT_WAIT);
-    let notify = Notify { app, hooks, seat, child, terminating: Cell::new(false), booted_by };
+    let notify = Notify { app, hooks, lease, child, terminating: Cell::new(false), booted_by };
     let code = tokio::select! {
         biased;
-        _ = seat.reached(Stage::Overdue) => None,
+        _ = lease.reached(Stage::Overdue) => None,
         status = notify.child.wait() => Some(process::exit_code(status)),
         () = notify.serve_terms(calls) => None,
         never = notify.pass_signals(signals) => never,
@@ -71,7 +71,7 @@ pub async fn run(
     } else {
         (Reason::Exited, RELEASE_WAIT)
     };
-    seat.depart(reason, wait.max(RELEASE_WAIT)).await;
+    lease.depart(reason, wait.max(RELEASE_WAIT)).await;
     Ok(code.unwrap_or(KILLED))
 }
 
@@ -80,10 +80,10 @@ impl Notify<'_> {
         while let Some(signal) = signals.recv().await {
             if self.app.stops_on(signal.number) {
                 self.terminating.set(true);
-                self.seat.leave(Reason::Terminated);
+                self.lease.leave(Reason::Terminated);
                 if !self.hooks.on_demote.is_empty() {
                     // The hook needs the app alive.
-                    self.seat.until(|status| status.term.is_none().then_some(())).await;
+                    self.lease.until(|status| status.term.is_none().then_some(())).await;
                 }
             }
             self.child.forward(signal);
@@ -94,20 +94,20 @@ impl Notify<'_> {
     /// Resolves when a demotion has gone unacknowledged for the grace period.
     async fn serve_terms(&self, mut calls: Calls) {
         loop {
-            let token = self.seat.reached(Stage::Active).await.token;
+            let token = self.lease.reached(Stage::Active).await.token;
             // Acknowledgements that a successful onDemote left unread would fill the queue.
             while calls.try_recv().is_ok() {}
             let term = async {
                 tell(&format!("{ACTIVE} {token}"));
                 let demoted = async {
-                    self.seat.reached(Stage::Draining).await;
+                    self.lease.reached(Stage::Draining).await;
                     tell(&format!("{DEMOTING} {token}"));
                 };
                 tokio::join!(self.promote(token), demoted);
                 self.demote(token, &mut calls).await;
             };
             let patience = async {
-                self.seat.reached(Stage::Draining).await;
+                self.lease.reached(Stage::Draining).await;
                 sleep(self.app.grace.max(MINIMUM_GRACE)).await;
             };
             tokio::select! {
@@ -115,7 +115,7 @@ impl Notify<'_> {
                 () = term => tell(STANDBY),
                 () = patience => return,
             }
-            self.seat.stopped(token).await;
+            self.lease.stopped(token).await;
         }
     }
 
@@ -126,7 +126,7 @@ impl Notify<'_> {
         while Instant::now() < self.booted_by.get().max(began + PROMOTE_WAIT) {
             let result = tokio::select! {
                 biased;
-                _ = self.seat.reached(Stage::Hurried) => return,
+                _ = self.lease.reached(Stage::DeadlineNear) => return,
                 result = self.hook(&self.hooks.on_promote, token) => result,
             };
             let Err(cause) = result else { return self.booted_by.set(began) };
@@ -134,12 +134,12 @@ impl Notify<'_> {
                 warn!(%cause, "onPromote failed; trying again");
             }
             tokio::select! {
-                _ = self.seat.reached(Stage::Draining) => return,
+                _ = self.lease.reached(Stage::Draining) => return,
                 () = sleep(PROMOTE_PAUSE) => {}
             }
         }
         warn!(after = ?began.elapsed(), "onPromote keeps failing; giving up the role");
-        self.seat.resign(token, Reason::Unready);
+        self.lease.resign(token, Reason::Unready);
     }
 
     /// Resolves when the app has acknowledged: by a successful onDemote, or else through the API.
@@ -158,7 +158,7 @@ impl Notify<'_> {
         }
     }
 
-    async fn hook(&self, command: &[String], token: u64) -> Result<(), Failure> {
+    async fn hook(&self, command: &[String], token: u64) -> Result<(), ActionError> {
         let exec = Some(ExecAction { command: Some(command.to_vec()) });
         let hook = LifecycleHandler { exec, ..Default::default() };
         self.app.hook((!command.is_empty()).then_some(&hook), token).await

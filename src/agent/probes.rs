@@ -16,8 +16,8 @@ use tokio::sync::{Mutex, watch};
 use tokio::time::{Instant, MissedTickBehavior, interval_at, sleep, sleep_until};
 use tracing::warn;
 
-use super::actions::{Actions, Failure, seconds};
-use super::seat::Seat;
+use super::actions::{ActionError, Actions, seconds};
+use super::lease_handle::LeaseHandle;
 use crate::api::injection::Gate;
 
 /// The API server's defaults, for a manifest that was injected offline.
@@ -33,7 +33,7 @@ const SLOWEST_TRY: Duration = Duration::from_secs(2);
 #[derive(Clone)]
 pub struct Probes(Arc<Shared>);
 
-type Run = Box<dyn Fn(Probe) -> BoxFuture<'static, Result<(), Failure>> + Send + Sync>;
+type Run = Box<dyn Fn(Probe) -> BoxFuture<'static, Result<(), ActionError>> + Send + Sync>;
 
 struct Shared {
     run: Run,
@@ -59,7 +59,7 @@ struct Check {
 
 struct Finished {
     at: Instant,
-    result: Result<(), Failure>,
+    result: Result<(), ActionError>,
     /// The latest conclusive verdict of this term.
     passed: bool,
 }
@@ -108,7 +108,7 @@ impl Probes {
 
     /// Runs the startup probe, and resolves when the app has passed it and readiness's initial delay is over.
     /// An error means that the kubelet would now restart the container. Drop the future when the app stops.
-    pub async fn allowance(&self) -> Result<(), Failure> {
+    pub async fn allowance(&self) -> Result<(), ActionError> {
         let Some(Started { since, .. }) = *self.0.app.borrow() else { return Ok(()) };
         if let Some(startup) = &self.0.startup {
             self.await_startup(startup, since).await?;
@@ -135,9 +135,9 @@ impl Probes {
     }
 
     /// Serves the kubelet's probes. Reasons go to the log, as they can hold secrets.
-    pub fn router(&self, seat: &Seat) -> Router {
+    pub fn router(&self, lease: &LeaseHandle) -> Router {
         let status = |passed| if passed { StatusCode::OK } else { StatusCode::SERVICE_UNAVAILABLE };
-        let (readiness, liveness, lease) = (self.clone(), self.clone(), seat.status.clone());
+        let (readiness, liveness, lease) = (self.clone(), self.clone(), lease.status.clone());
         Router::new()
             .route("/probe/lease", get(move || std::future::ready(status(lease.borrow().has_seen_record))))
             .route("/probe/readiness", get(move || async move { status(readiness.is_ready().await) }))
@@ -160,7 +160,7 @@ impl Probes {
             return true;
         };
         let verdict = self.check(&self.0.liveness, probe, app, |now| now.since == app.since && !now.stopping);
-        !matches!(verdict.await, Some((Err(Failure::Failed(_)), _)))
+        !matches!(verdict.await, Some((Err(ActionError::Failed(_)), _)))
     }
 
     /// A probe's result and the latest conclusive verdict, or nothing once the probe no longer `applies`.
@@ -170,7 +170,7 @@ impl Probes {
         probe: &Probe,
         app: Started,
         applies: impl Fn(Started) -> bool,
-    ) -> Option<(Result<(), Failure>, bool)> {
+    ) -> Option<(Result<(), ActionError>, bool)> {
         let asked = Instant::now();
         let run = async {
             let mut guard = check.last.lock().await;
@@ -181,7 +181,7 @@ impl Probes {
             }
             let result = (self.0.run)(probe.clone()).await;
             let passed = match &result {
-                Err(Failure::Inconclusive(_)) => last.is_some_and(|last| last.passed),
+                Err(ActionError::Inconclusive(_)) => last.is_some_and(|last| last.passed),
                 conclusive => conclusive.is_ok(),
             };
             if let Err(reason) = &result
@@ -200,7 +200,7 @@ impl Probes {
         }
     }
 
-    async fn await_startup(&self, probe: &Probe, since: Instant) -> Result<(), Failure> {
+    async fn await_startup(&self, probe: &Probe, since: Instant) -> Result<(), ActionError> {
         let mut ticks = interval_at(since + initial_delay(probe), period(probe));
         ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
         // The first try comes at once, so it is not counted: the app is owed threshold × period.
@@ -210,11 +210,11 @@ impl Probes {
             ticks.tick().await;
             match (self.0.run)(probe.clone()).await {
                 Ok(()) => return Ok(()),
-                Err(Failure::Inconclusive(reason)) if !warned => {
+                Err(ActionError::Inconclusive(reason)) if !warned => {
                     warned = true;
                     warn!(reason, "the startup probe cannot run");
                 }
-                Err(Failure::Inconclusive(_)) => {}
+                Err(ActionError::Inconclusive(_)) => {}
                 Err(failure) if spare == 0 => return Err(failure),
                 Err(_) => spare -= 1,
             }

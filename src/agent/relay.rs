@@ -13,7 +13,7 @@ use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep, timeout};
 use tracing::warn;
 
-use super::seat::Seat;
+use super::lease_handle::LeaseHandle;
 use crate::lease::Member;
 use crate::listen::{self, accept};
 
@@ -35,15 +35,15 @@ pub struct Relay {
     listeners: Vec<(u16, TcpListener)>,
     unbound: Vec<u16>,
     connections: JoinSet<()>,
-    seat: Seat,
+    lease: LeaseHandle,
     refused: Counter,
 }
 
 impl Relay {
-    pub fn open(ports: &[u16], seat: &Seat, refused: &Counter) -> Self {
+    pub fn open(ports: &[u16], lease: &LeaseHandle, refused: &Counter) -> Self {
         let (listeners, connections) = (Vec::new(), JoinSet::new());
-        let (unbound, seat, refused) = (ports.to_vec(), seat.clone(), refused.clone());
-        let mut relay = Self { listeners, unbound, connections, seat, refused };
+        let (unbound, lease, refused) = (ports.to_vec(), lease.clone(), refused.clone());
+        let mut relay = Self { listeners, unbound, connections, lease, refused };
         for (port, cause) in relay.bind() {
             warn!(port, %cause, "cannot relay this port yet; see spec.forwardPorts");
         }
@@ -82,7 +82,7 @@ impl Relay {
                     // Until it ends well, dropping a connection resets it, which leaves nothing on the port.
                     let _ = client.set_zero_linger();
                     if self.connections.len() < MAX_CONNECTIONS {
-                        self.connections.spawn(pass_on(client, port, self.seat.clone(), self.refused.clone()));
+                        self.connections.spawn(pass_on(client, port, self.lease.clone(), self.refused.clone()));
                     } else {
                         self.refused.inc();
                     }
@@ -113,18 +113,18 @@ impl Relay {
     }
 }
 
-async fn pass_on(client: TcpStream, port: u16, seat: Seat, refused: Counter) {
-    let Ok((app, holder)) = timeout(CONNECT_WAIT, connect(port, &seat)).await else {
+async fn pass_on(client: TcpStream, port: u16, lease: LeaseHandle, refused: Counter) {
+    let Ok((app, holder)) = timeout(CONNECT_WAIT, connect(port, &lease)).await else {
         refused.inc();
         return;
     };
     // A lost node sends no reset, so the end of the term stands in for one.
     let abandoned = async {
         loop {
-            replaced(&seat, &holder).await;
+            replaced(&lease, &holder).await;
             sleep(AFTERMATH).await;
             // A holder that took a lost Lease back was never replaced.
-            if seat.status.borrow().holder.as_ref() != Some(&holder) {
+            if lease.status.borrow().holder.as_ref() != Some(&holder) {
                 break;
             }
         }
@@ -135,10 +135,10 @@ async fn pass_on(client: TcpStream, port: u16, seat: Seat, refused: Counter) {
     }
 }
 
-async fn connect(port: u16, seat: &Seat) -> (TcpStream, Member) {
+async fn connect(port: u16, lease: &LeaseHandle) -> (TcpStream, Member) {
     loop {
         let (ip, holder) =
-            seat.until(|status| status.holder.clone().and_then(|it| Some((it.address?.ip(), it)))).await;
+            lease.until(|status| status.holder.clone().and_then(|it| Some((it.address?.ip(), it)))).await;
         let retry_at = Instant::now() + CONNECT_PAUSE;
         let attempt = async {
             let app = TcpStream::connect((ip, port)).await;
@@ -149,13 +149,13 @@ async fn connect(port: u16, seat: &Seat) -> (TcpStream, Member) {
         };
         tokio::select! {
             app = attempt => if let Ok(app) = app { return (app, holder) },
-            () = replaced(seat, &holder) => {}
+            () = replaced(lease, &holder) => {}
         }
     }
 }
 
-async fn replaced(seat: &Seat, holder: &Member) {
-    seat.until(|status| (status.holder.as_ref() != Some(holder)).then_some(())).await;
+async fn replaced(lease: &LeaseHandle, holder: &Member) {
+    lease.until(|status| (status.holder.as_ref() != Some(holder)).then_some(())).await;
 }
 
 async fn splice(mut client: TcpStream, mut app: TcpStream) -> io::Result<()> {

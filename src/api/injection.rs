@@ -57,12 +57,12 @@ pub struct Injection {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub stop_signal: Option<String>,
     #[serde(flatten)]
-    pub duty: Duty,
+    pub mode: ModeSettings,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(tag = "mode")]
-pub enum Duty {
+pub enum ModeSettings {
     Gate(Box<Gate>),
     Notify(Notify),
 }

@@ -7,11 +7,11 @@
 mod elector;
 mod moment;
 mod packet;
-mod panel;
 mod record;
-mod sighting;
+mod renewal_clock;
 mod standby;
 mod term;
+mod witness_set;
 
 pub use elector::{Admission, Elector, Observation, Outcome, Request, Role};
 pub use moment::Moment;
@@ -21,5 +21,5 @@ pub use record::{
     FORMAT, Handover, Holder, MAX_DURATION, MAX_LINE, MAX_TOKEN, Member, Reason, Record, RecordError,
     StepDown, Terms, Timings, Version,
 };
-pub use sighting::Sighting;
+pub use renewal_clock::RenewalClock;
 pub use term::Grant;

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::{Holder, Member, Moment, Packet, PacketKind, Reason, Record, Sighting};
+use super::{Holder, Member, Moment, Packet, PacketKind, Reason, Record, RenewalClock};
 
 /// What a dead first witness adds to a failover.
 const WITNESS_STEP: Duration = Duration::from_millis(200);
@@ -14,7 +14,7 @@ const HEAD_START: Duration = Duration::from_secs(2);
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(super) struct Standby {
-    sighting: Sighting,
+    renewal_clock: RenewalClock,
     /// Since when this member has been in the line without a break.
     listed_since: Option<Moment>,
     promised_at: Option<Moment>,
@@ -36,12 +36,12 @@ pub(super) struct Stop {
 
 impl Standby {
     pub fn new(now: Moment, record: &Record) -> Self {
-        let sighting = Sighting::new(record, now);
-        Self { sighting, listed_since: None, promised_at: None, answered: None, stop: None }
+        let renewal_clock = RenewalClock::new(record, now);
+        Self { renewal_clock, listed_since: None, promised_at: None, answered: None, stop: None }
     }
 
     pub fn observe(&mut self, now: Moment, record: &Record, me: &Member) {
-        self.sighting.observe(record, now);
+        self.renewal_clock.observe(record, now);
         let listed = record.line.iter().any(|member| member.uid == me.uid);
         self.listed_since = listed.then(|| self.listed_since.unwrap_or(now));
     }
@@ -51,12 +51,12 @@ impl Standby {
     }
 
     pub fn vacant_at(&self, record: &Record) -> Moment {
-        self.sighting.vacant_at(record)
+        self.renewal_clock.vacant_at(record)
     }
 
     /// The holder's latest renewal or promised heartbeat.
     pub fn last_sign_of_life(&self) -> Moment {
-        self.promised_at.unwrap_or_default().max(self.sighting.since())
+        self.promised_at.unwrap_or_default().max(self.renewal_clock.since())
     }
 
     /// When this member's turn comes, if it is in the line.

@@ -3,7 +3,7 @@
 use std::net::SocketAddr;
 use std::time::Duration;
 
-use super::panel::Panel;
+use super::witness_set::WitnessSet;
 use super::{Holder, Member, Moment, Packet, PacketKind, Reason, Record, Terms};
 
 const MAX_FENCE_MARGIN: Duration = Duration::from_secs(1);
@@ -40,7 +40,7 @@ pub(super) struct Term {
     /// Later writes, any of which may have committed or may yet.
     unresolved: Vec<Renewal>,
     renewals: u64,
-    panel: Panel,
+    witness_set: WitnessSet,
     /// Whether any standby has answered, so that packets are known to pass.
     heard: bool,
     /// How long nobody acted before this term.
@@ -58,7 +58,7 @@ impl Term {
             acknowledged: claim,
             unresolved: Vec::new(),
             renewals: 0,
-            panel: Panel::default(),
+            witness_set: WitnessSet::default(),
             heard: false,
             gap_ms,
             ending: None,
@@ -77,7 +77,7 @@ impl Term {
         if witnesses.is_empty() {
             return expiry;
         }
-        let promised = self.panel.oldest_promise(witnesses).unwrap_or(write.sent);
+        let promised = self.witness_set.oldest_promise(witnesses).unwrap_or(write.sent);
         expiry.min(promised.max(write.sent) + less_drift(*failover))
     }
 
@@ -141,7 +141,7 @@ impl Term {
         let mut standbys = record.succession();
         standbys.retain(|member| member.uid != me.uid && !record.timings.outage_tolerance.is_zero());
         let listed: Vec<_> = self.writes().flat_map(|write| write.terms.witnesses.clone()).collect();
-        self.panel.seat(now, &standbys, &me.node, |uid| listed.iter().any(|listed| listed == uid));
+        self.witness_set.select(now, &standbys, &me.node, |uid| listed.iter().any(|listed| listed == uid));
     }
 
     /// Renewal `number` is in the store. Earlier ones were for older versions, and can no longer commit.
@@ -160,7 +160,7 @@ impl Term {
 
     pub fn wanted_terms(&self, now: Moment, record: &Record, me: &Member) -> Terms {
         let timings = record.timings;
-        let witnesses = self.panel.promising(now, timings.failover_time);
+        let witnesses = self.witness_set.promising(now, timings.failover_time);
         if !witnesses.is_empty() {
             Terms { duration: timings.longest(), witnesses, failover: timings.failover_time }
         } else if record.line.iter().all(|member| member.uid == me.uid) {
@@ -201,12 +201,12 @@ impl Term {
     pub fn handle_answer(&mut self, now: Moment, answer: &Packet) {
         if answer.token == self.token && answer.holder_run == self.run {
             self.heard = true;
-            self.panel.handle_answer(now, answer);
+            self.witness_set.handle_answer(now, answer);
         }
     }
 
     /// Ends the term. The packet tells the successor so, which saves it the wait for a release.
-    pub fn last_word(self, record: &Record, me: &Member, reason: Reason) -> Option<(SocketAddr, Packet)> {
+    pub fn stop_notice(self, record: &Record, me: &Member, reason: Reason) -> Option<(SocketAddr, Packet)> {
         let next = *record.succession().first().filter(|next| next.uid != me.uid && self.heard)?;
         let packet = Packet {
             kind: PacketKind::Stopped(reason),
@@ -222,7 +222,7 @@ impl Term {
 
     pub fn poll_heartbeat(&mut self, now: Moment, record: &Record) -> Option<(SocketAddr, Packet)> {
         let failover = record.timings.failover_time.min(self.takeover());
-        let (address, witness, witness_run) = self.panel.poll_beat(now, failover)?;
+        let (address, witness, witness_run) = self.witness_set.poll_beat(now, failover)?;
         let (kind, token, holder_run) = (PacketKind::Heartbeat, self.token, self.run);
         Some((
             address,
@@ -233,7 +233,7 @@ impl Term {
     pub fn next_wake(&self, now: Moment, record: &Record) -> Moment {
         let grant = self.grant();
         let limit = if self.ending.is_none() { grant.notice_at } else { grant.kill_at };
-        self.panel.next_wake(now, record.timings.failover_time).map_or(limit, |wake| wake.min(limit))
+        self.witness_set.next_wake(now, record.timings.failover_time).map_or(limit, |wake| wake.min(limit))
     }
 }
 

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::Error;
-use crate::lease::{Holder, Moment, Record, Sighting};
+use crate::lease::{Holder, Moment, Record, RenewalClock};
 use crate::store::StoreError;
 
 /// How long to try a store that turns requests away: at first contact, and after the wait has run out.
@@ -16,7 +16,7 @@ pub(super) struct Patience {
     began: Moment,
     deadline: Option<Moment>,
     /// The holder that is being watched past the deadline, because it seems dead.
-    suspect: Option<Sighting>,
+    suspect: Option<RenewalClock>,
 }
 
 /// What a waiter knows.
@@ -50,7 +50,7 @@ impl Patience {
         }
         // With nobody in the way, a claim is on its way: ours, or that of a waiter ahead of us.
         let Some(record) = outlook.occupied else { return Ok(()) };
-        let sighting = Sighting::new(record, Moment::default());
+        let sighting = RenewalClock::new(record, Moment::default());
         if seems_dead(record, wall_ms) && *self.suspect.get_or_insert_with(|| sighting.clone()) == sighting {
             return Ok(());
         }

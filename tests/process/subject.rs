@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use nix::time::ClockId;
 use serde_json::{Value, from_value, json};
-use singleton_operator::agent::actions::{Actions, Failure};
+use singleton_operator::agent::actions::{ActionError, Actions};
 use singleton_operator::process::{self, KillTimer, Signals, Tree};
 
 fn work(body: impl AsyncFnOnce(Tree, Signals) -> u8) -> ExitCode {
@@ -52,12 +52,12 @@ pub fn actions() -> ExitCode {
         let actions = Actions::new(tree.clone(), Ipv4Addr::LOCALHOST.into());
         let probe = async |probe: Value| actions.probe(&from_value(probe).unwrap()).await;
         let shell = |script: &str| json!({"exec": {"command": ["sh", "-c", script]}});
-        let failed = |reason: &str| Err(Failure::Failed(reason.into()));
+        let failed = |reason: &str| Err(ActionError::Failed(reason.into()));
 
         assert_eq!(probe(shell("head -c 1000000 /dev/zero")).await, Ok(()));
         assert_eq!(probe(shell("echo no >&2; exit 3")).await, failed(r#""sh" exited with 3: "no""#));
         let missing = probe(json!({"exec": {"command": ["/missing"]}})).await;
-        assert!(matches!(missing, Err(Failure::Inconclusive(reason)) if reason.contains("/missing")));
+        assert!(matches!(missing, Err(ActionError::Inconclusive(reason)) if reason.contains("/missing")));
         assert_eq!(probe(shell("setsid sleep 60 & (sleep 60 &); sleep 60")).await, failed("timed out"));
         tree.emptied().await;
 
@@ -65,7 +65,7 @@ pub fn actions() -> ExitCode {
         let tcp = json!({"tcpSocket": {"port": listener.local_addr().unwrap().port()}});
         assert_eq!(probe(tcp.clone()).await, Ok(()));
         drop(listener);
-        assert!(matches!(probe(tcp).await, Err(Failure::Failed(reason)) if reason.contains("refused")));
+        assert!(matches!(probe(tcp).await, Err(ActionError::Failed(reason)) if reason.contains("refused")));
 
         // What a finished hook leaves behind lives on, until the whole tree is killed.
         let hook = from_value(shell(r#"sleep 60 & test "$TOKEN" = 7"#)).unwrap();

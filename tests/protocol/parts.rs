@@ -143,7 +143,7 @@ pub struct Controller {
     /// The uids of pods that their kubelet reports ended.
     pub ended: Vec<String>,
     /// Lost in a restart. The rest is kept in the workload's status.
-    pub sighting: Option<Sighting>,
+    pub renewal_clock: Option<RenewalClock>,
     highest_token: u64,
     longest: Duration,
     epochs: u64,
@@ -152,7 +152,16 @@ pub struct Controller {
 impl Controller {
     pub fn new(line: Vec<Member>, timings: Timings) -> Self {
         let (ended, longest) = (Vec::new(), Duration::ZERO);
-        Self { line, timings, step_down: None, ended, sighting: None, highest_token: 0, longest, epochs: 0 }
+        Self {
+            line,
+            timings,
+            step_down: None,
+            ended,
+            renewal_clock: None,
+            highest_token: 0,
+            longest,
+            epochs: 0,
+        }
     }
 
     pub fn plan(&mut self, now: Moment, wall_ms: u64, store: &Register) -> Option<Request> {
@@ -168,11 +177,11 @@ impl Controller {
             }
             Observation::Found(record, _) => {
                 self.highest_token = self.highest_token.max(record.token);
-                let sighting = self.sighting.get_or_insert_with(|| Sighting::new(record, now));
-                sighting.observe(record, now);
+                let renewal_clock = self.renewal_clock.get_or_insert_with(|| RenewalClock::new(record, now));
+                renewal_clock.observe(record, now);
                 let ended = record.member().is_some_and(|holder| self.ended.contains(&holder.uid));
                 self.step_down.take_if(|request| request.token != record.token);
-                if record.holder != Holder::Free && (ended || sighting.vacant_at(record) <= now) {
+                if record.holder != Holder::Free && (ended || renewal_clock.vacant_at(record) <= now) {
                     record.released(Reason::Expired, wall_ms)
                 } else if (&record.line, record.timings, &record.step_down)
                     == (&self.line, self.timings, &self.step_down)

@@ -179,7 +179,7 @@ fn inflict(world: &mut World, fault: Fault, rng: &mut Rng) {
         }
         Fault::ChangeTimings => world.controller.timings = any_timings(rng),
         Fault::DegradeController => world.controller_link = any_link(rng),
-        Fault::RestartController => world.controller.sighting = None,
+        Fault::RestartController => world.controller.renewal_clock = None,
         Fault::DeleteRecord => world.delete_record(),
         Fault::SpoilRecord => world.spoil_record(),
     }

@@ -15,7 +15,7 @@ use tokio::net::TcpStream;
 use tokio::task::JoinSet;
 use tokio::time::Instant;
 
-use super::{Failure, PROBE_AGENT, host_or, port_number, tls, within};
+use super::{ActionError, PROBE_AGENT, host_or, port_number, tls, within};
 
 const HOOK_AGENT: &str = "kube-lifecycle/1.33";
 /// The kubelet's limits: requests in a chain of redirects, and bytes read of a body.
@@ -23,32 +23,32 @@ const REQUEST_LIMIT: usize = 10;
 const BODY_LIMIT: usize = 10 * 1024;
 
 /// Passes on a status from 200 to 399.
-pub async fn probe(action: &HTTPGetAction, pod_ip: IpAddr, deadline: Instant) -> Result<(), Failure> {
+pub async fn probe(action: &HTTPGetAction, pod_ip: IpAddr, deadline: Instant) -> Result<(), ActionError> {
     let mut get = Get::new(action, pod_ip, PROBE_AGENT)?;
     let response = within(deadline, get.follow_redirects()).await?;
     let status = response.status();
     let body = within(deadline, skim(response.into_body())).await;
-    body.map_err(|cause| Failure::Inconclusive(format!("reading the response: {cause}")))?;
+    body.map_err(|cause| ActionError::Inconclusive(format!("reading the response: {cause}")))?;
     if status.is_success() || status.is_redirection() {
         return Ok(());
     }
-    Err(Failure::Failed(format!("HTTP status {status}")))
+    Err(ActionError::Failed(format!("HTTP status {status}")))
 }
 
 /// Passes on any answer.
-pub async fn hook(action: &HTTPGetAction, pod_ip: IpAddr) -> Result<(), Failure> {
+pub async fn hook(action: &HTTPGetAction, pod_ip: IpAddr) -> Result<(), ActionError> {
     let mut get = Get::new(action, pod_ip, HOOK_AGENT)?;
     get.falls_back_to_http = true;
     let _ = skim(get.follow_redirects().await?.into_body()).await;
     Ok(())
 }
 
-async fn skim(mut body: Incoming) -> Result<(), Failure> {
+async fn skim(mut body: Incoming) -> Result<(), ActionError> {
     let mut read = 0;
     while read < BODY_LIMIT
         && let Some(frame) = body.frame().await
     {
-        read += frame.map_err(Failure::of)?.data_ref().map_or(0, Bytes::len);
+        read += frame.map_err(ActionError::of)?.data_ref().map_or(0, Bytes::len);
     }
     Ok(())
 }
@@ -65,12 +65,12 @@ struct Get {
 }
 
 impl Get {
-    fn new(action: &HTTPGetAction, pod_ip: IpAddr, agent: &'static str) -> Result<Self, Failure> {
+    fn new(action: &HTTPGetAction, pod_ip: IpAddr, agent: &'static str) -> Result<Self, ActionError> {
         let mut headers = HeaderMap::new();
         for header in action.http_headers.iter().flatten() {
-            let name = HeaderName::try_from(&header.name).map_err(Failure::of)?;
-            let value = HeaderValue::try_from(header.value.trim()).map_err(Failure::of)?;
-            headers.try_append(name, value).map_err(Failure::of)?;
+            let name = HeaderName::try_from(&header.name).map_err(ActionError::of)?;
+            let value = HeaderValue::try_from(header.value.trim()).map_err(ActionError::of)?;
+            headers.try_append(name, value).map_err(ActionError::of)?;
         }
         headers.entry(USER_AGENT).or_insert(HeaderValue::from_static(agent));
         headers.entry(ACCEPT).or_insert(HeaderValue::from_static("*/*"));
@@ -95,7 +95,7 @@ impl Get {
     }
 
     /// The first response that is not a redirect to the same host.
-    async fn follow_redirects(&mut self) -> Result<Response<Incoming>, Failure> {
+    async fn follow_redirects(&mut self) -> Result<Response<Incoming>, ActionError> {
         for _ in 0..REQUEST_LIMIT {
             let response = self.send().await?;
             let redirects = matches!(response.status().as_u16(), 301..=303 | 307 | 308);
@@ -107,7 +107,7 @@ impl Get {
                 return Ok(response);
             }
         }
-        Err(Failure::Failed(format!("stopped after {REQUEST_LIMIT} redirects")))
+        Err(ActionError::Failed(format!("stopped after {REQUEST_LIMIT} redirects")))
     }
 
     /// Aims at `location`, unless that is on another host.
@@ -129,7 +129,7 @@ impl Get {
         true
     }
 
-    async fn send(&mut self) -> Result<Response<Incoming>, Failure> {
+    async fn send(&mut self) -> Result<Response<Incoming>, ActionError> {
         if self.https {
             match tls::connect(&self.host, self.connect().await?).await {
                 Ok(stream) => return self.exchange(stream).await,
@@ -137,32 +137,33 @@ impl Get {
                     self.https = false;
                     self.headers.remove(AUTHORIZATION);
                 }
-                Err(error) => return Err(Failure::of(error)),
+                Err(error) => return Err(ActionError::of(error)),
             }
         }
         let stream = self.connect().await?;
         self.exchange(stream).await
     }
 
-    async fn connect(&self) -> Result<TcpStream, Failure> {
+    async fn connect(&self) -> Result<TcpStream, ActionError> {
         let stream = TcpStream::connect((self.host.as_str(), self.port)).await;
-        stream.map_err(|error| Failure::Failed(format!("connecting to {}: {error}", self.authority())))
+        stream.map_err(|error| ActionError::Failed(format!("connecting to {}: {error}", self.authority())))
     }
 
     async fn exchange(
         &mut self,
         stream: impl AsyncRead + AsyncWrite + Send + Unpin + 'static,
-    ) -> Result<Response<Incoming>, Failure> {
-        let mut request = Request::get(&self.target).body(Empty::<Bytes>::new()).map_err(Failure::of)?;
+    ) -> Result<Response<Incoming>, ActionError> {
+        let mut request = Request::get(&self.target).body(Empty::<Bytes>::new()).map_err(ActionError::of)?;
         request.headers_mut().clone_from(&self.headers);
-        request.headers_mut().entry(HOST).or_insert(self.authority().try_into().map_err(Failure::of)?);
+        request.headers_mut().entry(HOST).or_insert(self.authority().try_into().map_err(ActionError::of)?);
         let mut builder = http1::Builder::new();
         builder.title_case_headers(true).allow_obsolete_multiline_headers_in_responses(true);
-        let (mut sender, connection) = builder.handshake(TokioIo::new(stream)).await.map_err(Failure::of)?;
+        let (mut sender, connection) =
+            builder.handshake(TokioIo::new(stream)).await.map_err(ActionError::of)?;
         // The request is queued first: a server that answers without reading it would otherwise be an error.
         let response = sender.send_request(request);
         self.connections.spawn(connection);
-        response.await.map_err(Failure::of)
+        response.await.map_err(ActionError::of)
     }
 
     fn authority(&self) -> String {

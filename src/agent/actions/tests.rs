@@ -40,7 +40,7 @@ impl Server {
         serde_json::from_value(fields).unwrap()
     }
 
-    async fn probe(&self, fields: Value) -> Result<(), Failure> {
+    async fn probe(&self, fields: Value) -> Result<(), ActionError> {
         http::probe(&self.action(fields), LOOPBACK, Instant::now() + Duration::from_secs(2)).await
     }
 
@@ -75,8 +75,8 @@ async fn answer(mut stream: impl AsyncRead + AsyncWrite + Unpin, requests: Arc<M
     let _ = stream.read(&mut bytes).await;
 }
 
-fn failed(reason: &str) -> Result<(), Failure> {
-    Err(Failure::Failed(reason.into()))
+fn failed(reason: &str) -> Result<(), ActionError> {
+    Err(ActionError::Failed(reason.into()))
 }
 
 #[tokio::test]
@@ -95,7 +95,7 @@ async fn a_probe_is_judged_by_the_last_status_on_its_own_host() {
         (format!("/to?https://127.0.0.1:{}/404", secure.port), failed("HTTP status 404 Not Found")),
         ("/loop".into(), failed("stopped after 10 redirects")),
         ("/silent".into(), failed("timed out")),
-        ("/stalled".into(), Err(Failure::Inconclusive("reading the response: timed out".into()))),
+        ("/stalled".into(), Err(ActionError::Inconclusive("reading the response: timed out".into()))),
     ];
     let server = &server;
     let checks = cases.map(|(path, verdict): (String, _)| async move {
@@ -135,7 +135,7 @@ async fn only_a_hook_accepts_any_status_and_falls_back_to_http_without_its_crede
     assert!(request.contains("kube-lifecycle/") && !request.contains("secret"), "{request}");
     let probe = server.probe(json!({"scheme": "HTTPS", "path": "/200"})).await;
     assert!(
-        matches!(&probe, Err(Failure::Failed(reason)) if reason.contains("corrupt message")),
+        matches!(&probe, Err(ActionError::Failed(reason)) if reason.contains("corrupt message")),
         "{probe:?}"
     );
 }
@@ -168,6 +168,6 @@ async fn a_grpc_probe_passes_only_for_a_serving_service() {
     assert_eq!(check("").await, Ok(()));
     assert_eq!(check("down").await, failed("the gRPC service is NOT_SERVING"));
     assert!(
-        matches!(check("other").await, Err(Failure::Failed(reason)) if reason.contains("not registered"))
+        matches!(check("other").await, Err(ActionError::Failed(reason)) if reason.contains("not registered"))
     );
 }

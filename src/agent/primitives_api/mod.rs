@@ -18,21 +18,21 @@ use http_body_util::LengthLimitError;
 use serde::de::DeserializeOwned;
 
 use self::holds::Holds;
+use super::lease_handle::LeaseHandle;
 use super::refusal::Refusal;
-use super::seat::Seat;
 use crate::primitives::{Client, Error, State};
 use crate::store::StoreError;
 
 #[derive(Clone)]
 pub struct Api {
-    seat: Seat,
+    lease: LeaseHandle,
     client: Client,
     /// The workload's own.
     state: State,
     holds: Holds,
 }
 
-pub fn router(seat: &Seat, client: &Client, workload: &str) -> Result<Router, Error> {
+pub fn router(lease: &LeaseHandle, client: &Client, workload: &str) -> Result<Router, Error> {
     let routes = Router::new()
         .route("/v1/state", get(state::read).put(state::write))
         .route("/v1/state/restore", post(state::restore))
@@ -44,7 +44,12 @@ pub fn router(seat: &Seat, client: &Client, workload: &str) -> Result<Router, Er
         .route("/v1/run", get(runs::show).delete(runs::forget))
         .route("/v1/run/resolve", post(runs::resolve));
     let state = client.state(workload)?;
-    Ok(routes.with_state(Api { seat: seat.clone(), client: client.clone(), state, holds: Holds::default() }))
+    Ok(routes.with_state(Api {
+        lease: lease.clone(),
+        client: client.clone(),
+        state,
+        holds: Holds::default(),
+    }))
 }
 
 /// A query. Each denies unknown fields, so that a misspelt condition cannot make a write unconditional.

@@ -8,7 +8,7 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::{Api, Asked, Refusal, bytes};
-use crate::agent::seat::Stage;
+use crate::agent::lease_handle::Stage;
 use crate::primitives::{Access, Error, MAX_STATE, Update};
 
 pub const VERSION: &str = "singleton-version";
@@ -75,7 +75,7 @@ pub async fn restore(State(api): State<Api>, Asked(asked): Asked<Writing>) -> Re
 impl Api {
     /// An app that is being demoted may still save.
     fn token(&self) -> Option<u64> {
-        self.seat.status.borrow().term.filter(|term| term.stage < Stage::Overdue).map(|term| term.token)
+        self.lease.status.borrow().term.filter(|term| term.stage < Stage::Overdue).map(|term| term.token)
     }
 
     /// Names the pod's present token, unless the caller has named a token or a hold.

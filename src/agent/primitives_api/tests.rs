@@ -15,9 +15,9 @@ use tokio::sync::{mpsc, watch};
 use tower::ServiceExt;
 
 use super::holds::MAX_CALLERS;
+use crate::agent::lease_handle::{LeaseHandle, LeaseStatus, Stage, TermStatus};
 use crate::agent::local_api;
-use crate::agent::seat::{Seat, Stage, Status, Term};
-use crate::api::injection::Duty;
+use crate::api::injection::ModeSettings;
 use crate::lease::{Reason, Record};
 use crate::listen::{self, Audience};
 use crate::primitives::{Client, MAX_RESULT, MAX_STATE, Options};
@@ -30,7 +30,7 @@ struct Agent {
     routes: Router,
     store: MemoryStore,
     client: Client,
-    status: watch::Sender<Status>,
+    status: watch::Sender<LeaseStatus>,
     document: Value,
     /// The operations that have succeeded, and the parameters with which they did.
     used: BTreeSet<String>,
@@ -46,17 +46,17 @@ struct Answer {
 
 impl Agent {
     fn new() -> Self {
-        let (status, store) = (watch::Sender::new(Status::default()), MemoryStore::new());
-        let seat = Seat { status: status.subscribe(), orders: mpsc::unbounded_channel().0 };
+        let (status, store) = (watch::Sender::new(LeaseStatus::default()), MemoryStore::new());
+        let lease = LeaseHandle { status: status.subscribe(), commands: mpsc::unbounded_channel().0 };
         let client = Client::new(Arc::new(store.clone()));
-        let routes = local_api::router(&seat, &Duty::Notify(Default::default())).0;
-        let routes = routes.merge(super::router(&seat, &client, "own").unwrap());
+        let routes = local_api::router(&lease, &ModeSettings::Notify(Default::default())).0;
+        let routes = routes.merge(super::router(&lease, &client, "own").unwrap());
         let document = serde_saphyr::from_str(include_str!("../../../docs/openapi.yaml")).unwrap();
         Self { routes, store, client, status, document, used: BTreeSet::new() }
     }
 
     fn enter(&self, token: u64, stage: Stage) {
-        self.status.send_modify(|status| status.term = Some(Term { token, stage, ending: None }));
+        self.status.send_modify(|status| status.term = Some(TermStatus { token, stage, ending: None }));
     }
 
     async fn call(&mut self, line: &str, status: u16) -> Answer {
@@ -161,7 +161,7 @@ async fn use_state(agent: &mut Agent) {
     agent.send("PUT /v1/state", &"x".repeat(MAX_STATE), 200).await;
     assert_eq!(agent.call("GET /v1/state?previous=true", 200).await.data, b"a\0\n");
     agent.call("POST /v1/state/restore?version=2&token=2", 200).await;
-    agent.status.send_replace(Status::default());
+    agent.status.send_replace(LeaseStatus::default());
     agent.send("PUT /v1/state?token=2", "standby", 409).await;
     let read = agent.call("GET /v1/state", 200).await;
     assert_eq!((read.data, read.headers["singleton-schema"].as_bytes()), (b"a\0\n".into(), &b"3"[..]));

@@ -9,13 +9,13 @@ const RUN_TIME: Duration = Duration::from_millis(100);
 /// An app whose every probe takes [`RUN_TIME`] and gives the result that the test last set.
 struct Fixture {
     probes: Probes,
-    result: watch::Sender<Result<(), Failure>>,
+    result: watch::Sender<Result<(), ActionError>>,
     runs: Arc<AtomicU32>,
 }
 
 impl Fixture {
     fn failing(gate: Value) -> Self {
-        let (result, current) = watch::channel(Err(Failure::Failed("down".into())));
+        let (result, current) = watch::channel(Err(ActionError::Failed("down".into())));
         let runs = Arc::new(AtomicU32::new(0));
         let counter = runs.clone();
         let run: Run = Box::new(move |_| {
@@ -33,7 +33,7 @@ impl Fixture {
         app
     }
 
-    fn set(&self, result: Result<(), Failure>) {
+    fn set(&self, result: Result<(), ActionError>) {
         drop(self.result.send_replace(result));
     }
 
@@ -57,7 +57,7 @@ async fn delays_count_from_each_promotion() {
         app.probes.allowance().await.unwrap();
         assert_eq!(promoted.elapsed().as_secs(), 5);
         assert_eq!(app.ready_and_live().await, (true, true));
-        app.set(Err(Failure::Failed("down".into())));
+        app.set(Err(ActionError::Failed("down".into())));
         assert_eq!(app.ready_and_live().await, (false, true));
         sleep(Duration::from_secs(4)).await;
         assert_eq!(app.ready_and_live().await, (false, false));
@@ -68,7 +68,7 @@ async fn delays_count_from_each_promotion() {
 #[tokio::test(start_paused = true)]
 async fn a_slow_app_gets_its_whole_startup_allowance_and_no_more() {
     let startup = json!({"initialDelaySeconds": 3, "periodSeconds": 2, "failureThreshold": 5});
-    for (boot_seconds, verdict) in [(12, Ok(())), (14, Err(Failure::Failed("down".into())))] {
+    for (boot_seconds, verdict) in [(12, Ok(())), (14, Err(ActionError::Failed("down".into())))] {
         let app = Fixture::failing(json!({"startup": startup, "readiness": {}, "liveness": {}}));
         app.probes.started();
         let boot = async {
@@ -99,7 +99,7 @@ async fn a_demotion_does_not_fail_the_probes_in_progress() {
 #[tokio::test(start_paused = true)]
 async fn a_probe_that_cannot_run_changes_nothing() {
     let app = Fixture::active().await;
-    let broken = Err(Failure::Inconclusive("no such file".into()));
+    let broken = Err(ActionError::Inconclusive("no such file".into()));
     for (result, answers) in [(broken.clone(), (false, true)), (Ok(()), (true, true)), (broken, (true, true))]
     {
         app.set(result);

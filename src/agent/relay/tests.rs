@@ -2,12 +2,12 @@ use tokio::io::AsyncReadExt;
 use tokio::sync::{mpsc, watch};
 
 use super::*;
-use crate::agent::seat::Status;
+use crate::agent::lease_handle::LeaseStatus;
 
-fn standby() -> (watch::Sender<Status>, Seat) {
-    let status = watch::Sender::new(Status::default());
-    let seat = Seat { status: status.subscribe(), orders: mpsc::unbounded_channel().0 };
-    (status, seat)
+fn standby() -> (watch::Sender<LeaseStatus>, LeaseHandle) {
+    let status = watch::Sender::new(LeaseStatus::default());
+    let lease = LeaseHandle { status: status.subscribe(), commands: mpsc::unbounded_channel().0 };
+    (status, lease)
 }
 
 fn pod(uid: &str) -> Option<Member> {
@@ -22,9 +22,9 @@ fn listener() -> (TcpListener, u16) {
 
 #[tokio::test]
 async fn a_connection_waits_for_a_holder_and_ends_only_when_that_is_replaced() {
-    let ((status, seat), (front, front_port), (app, app_port)) = (standby(), listener(), listener());
+    let ((status, lease), (front, front_port), (app, app_port)) = (standby(), listener(), listener());
     let mut client = TcpStream::connect(("127.0.0.1", front_port)).await.unwrap();
-    let relayed = tokio::spawn(pass_on(accept(&front).await, app_port, seat, Counter::default()));
+    let relayed = tokio::spawn(pass_on(accept(&front).await, app_port, lease, Counter::default()));
     client.write_u8(7).await.unwrap();
     status.send_modify(|status| status.holder = pod("a"));
     let mut served = accept(&app).await;
@@ -44,8 +44,8 @@ async fn a_connection_waits_for_a_holder_and_ends_only_when_that_is_replaced() {
 #[tokio::test]
 async fn a_port_that_was_taken_is_relayed_once_it_is_free_and_up_to_the_limit() {
     crate::process::raise_descriptor_limit();
-    let ((_status, seat), (taken, port), refused) = (standby(), listener(), Counter::default());
-    let mut relay = Relay::open(&[port], &seat, &refused);
+    let ((_status, lease), (taken, port), refused) = (standby(), listener(), Counter::default());
+    let mut relay = Relay::open(&[port], &lease, &refused);
     assert!(relay.listeners.is_empty());
     drop(taken);
     let clients = async {

@@ -8,7 +8,7 @@ use kube::ResourceExt;
 
 use super::workload::{LivePod, Patient};
 use super::{Level, Report, some_of};
-use crate::api::injection::{Duty, Injection};
+use crate::api::injection::{Injection, ModeSettings};
 use crate::api::{Mode, names};
 
 pub fn check(patient: &Patient, services: &[Service], report: &mut Report) {
@@ -51,7 +51,7 @@ pub fn check(patient: &Patient, services: &[Service], report: &mut Report) {
 /// The port's target, if neither the relay, the agent nor a sidecar listens there in a standby.
 fn dead_port(pod: &LivePod, port: &ServicePort) -> Option<String> {
     let injection = Injection::of(&pod.pod)?;
-    let Duty::Gate(gate) = &injection.duty else { return None };
+    let ModeSettings::Gate(gate) = &injection.mode else { return None };
     let protocol = port.protocol.as_deref().unwrap_or("TCP");
     let target = match &port.target_port {
         Some(IntOrString::String(name)) => pod.view.ports.iter().find(|port| port.name == *name)?.number,

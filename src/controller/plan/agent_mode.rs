@@ -71,7 +71,7 @@ impl Planner<'_> {
     }
 
     fn cause_for_release(&mut self, record: &Record, request: &Request) -> Option<Reason> {
-        let vacant_at = self.memory.sighting.as_ref()?.vacant_at(record);
+        let vacant_at = self.memory.renewal_clock.as_ref()?.vacant_at(record);
         let margin = if record.line.is_empty() { Duration::ZERO } else { EXPIRY_MARGIN };
         match self.holder_pod(record) {
             _ if request.force => Some(Reason::Forced),

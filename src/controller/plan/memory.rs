@@ -2,11 +2,11 @@
 
 use std::time::Duration;
 
-use crate::lease::{Holder, Moment, Record, Sighting};
+use crate::lease::{Holder, Moment, Record, RenewalClock};
 
 #[derive(Debug, Default)]
 pub struct Memory {
-    pub(super) sighting: Option<Sighting>,
+    pub(super) renewal_clock: Option<RenewalClock>,
     pub(super) term: Term,
     /// The epoch of a record that was seen before anyone had held it.
     pub(super) unused_epoch: Option<u64>,
@@ -41,7 +41,7 @@ pub(super) struct Term {
 
 impl Memory {
     pub(super) fn observe(&mut self, record: &Record, confirmed: bool, now: Moment) {
-        self.sighting.get_or_insert_with(|| Sighting::new(record, now)).observe(record, now);
+        self.renewal_clock.get_or_insert_with(|| RenewalClock::new(record, now)).observe(record, now);
         if self.term.id != (record.epoch, record.token) {
             self.term = Term { id: (record.epoch, record.token), ..Term::default() };
         }
@@ -59,7 +59,7 @@ impl Memory {
 
     /// When the holder's latest write, or the record's release, was first seen.
     pub(super) fn unchanged_since(&self, now: Moment) -> Moment {
-        self.sighting.as_ref().map_or(now, Sighting::since)
+        self.renewal_clock.as_ref().map_or(now, RenewalClock::since)
     }
 
     /// A PodDisruptionBudget forbade the eviction.

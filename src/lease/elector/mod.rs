@@ -77,7 +77,7 @@ pub struct Elector {
     willing: bool,
     leaving: bool,
     release_reason: Reason,
-    last_word: Option<(SocketAddr, Packet)>,
+    stop_notice: Option<(SocketAddr, Packet)>,
     release_at: Moment,
     /// What to store as the record's note; `None` leaves it as it is.
     note: Option<Option<Value>>,
@@ -118,7 +118,7 @@ impl Elector {
             willing: true,
             leaving: false,
             release_reason: Reason::Exited,
-            last_word: None,
+            stop_notice: None,
             release_at: Moment::default(),
             note: None,
         }
@@ -200,7 +200,8 @@ impl Elector {
         if let Some(term) = self.term.take() {
             self.release_reason = term.ending.unwrap_or(Reason::Exited);
             let record = self.view.as_ref().map(|view| &view.record);
-            self.last_word = record.and_then(|record| term.last_word(record, &self.me, self.release_reason));
+            self.stop_notice =
+                record.and_then(|record| term.stop_notice(record, &self.me, self.release_reason));
         }
     }
 
@@ -251,9 +252,9 @@ impl Elector {
 
     pub fn poll_packet(&mut self, now: Moment) -> Option<(SocketAddr, Packet)> {
         self.check_time(now);
-        if self.last_word.is_some() {
+        if self.stop_notice.is_some() {
             self.release_at = now + HEIR_WAIT;
-            return self.last_word.take();
+            return self.stop_notice.take();
         }
         self.term.as_mut().filter(|term| !term.is_lost())?.poll_heartbeat(now, &self.view.as_ref()?.record)
     }

@@ -16,7 +16,7 @@ use serde_json::{Map, Value, json};
 
 use self::view::{Container, Pod};
 use super::AgentImage;
-use crate::api::injection::{self, Duty, Injection, Notify};
+use crate::api::injection::{self, Injection, ModeSettings, Notify};
 use crate::api::{Mode, SingletonWorkload, names};
 
 const WRAPPER: [&str; 3] = [injection::BINARY, "agent", "--"];
@@ -59,16 +59,16 @@ pub fn inject(original: &Value, workload: &SingletonWorkload, agent: &AgentImage
     let port = ports::agent_port(&view)?;
     let target = &mut pod["spec"]["containers"][index];
     target["command"] = wrapped(command);
-    let duty = if workload.spec.mode == Mode::Gate {
+    let mode = if workload.spec.mode == Mode::Gate {
         let mut gate = handlers::take_over(target, container, port)?;
         gate.forward_ports = ports::forwarded(&view, container, workload)?;
         gate.completes = view.runs_to_completion();
-        Duty::Gate(gate.into())
+        ModeSettings::Gate(gate.into())
     } else {
         let hooks = workload.spec.hooks.clone().unwrap_or_default();
-        Duty::Notify(Notify { on_promote: hooks.on_promote, on_demote: hooks.on_demote })
+        ModeSettings::Notify(Notify { on_promote: hooks.on_promote, on_demote: hooks.on_demote })
     };
-    ports::check_free(port, &view, &duty)?;
+    ports::check_free(port, &view, &mode)?;
     let injection = Injection {
         format: injection::FORMAT,
         workload: workload.name_any(),
@@ -79,7 +79,7 @@ pub fn inject(original: &Value, workload: &SingletonWorkload, agent: &AgentImage
             seconds.try_into().unwrap_or(1)
         }),
         stop_signal: stop_signal(&view, container)?,
-        duty,
+        mode,
     };
     let settings = json!(injection).to_string();
     if settings.len() > SETTINGS_LIMIT {
@@ -134,7 +134,7 @@ fn choose_container<'a>(
 fn keep_injection(pod: &mut Value, view: &Pod, workload: &SingletonWorkload) -> Result<(), Refusal> {
     let settings = view.annotation(injection::ANNOTATION).and_then(|text| serde_json::from_str(text).ok());
     let injection: Injection = settings.ok_or(Refusal::PartlyInjected)?;
-    let mode = if matches!(injection.duty, Duty::Gate(_)) { Mode::Gate } else { Mode::Notify };
+    let mode = if matches!(injection.mode, ModeSettings::Gate(_)) { Mode::Gate } else { Mode::Notify };
     if injection.workload != workload.name_any() || mode != workload.spec.mode {
         return Err(Refusal::InjectedForAnother { workload: injection.workload, mode });
     }

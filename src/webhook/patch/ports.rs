@@ -8,7 +8,7 @@ use kube::ResourceExt;
 use super::Refusal;
 use super::view::{Container, Pod};
 use crate::api::SingletonWorkload;
-use crate::api::injection::{DEFAULT_PORT, Duty, PORT_ANNOTATION};
+use crate::api::injection::{DEFAULT_PORT, ModeSettings, PORT_ANNOTATION};
 
 /// The same as for `spec.forwardPorts`.
 const FORWARD_LIMIT: usize = 64;
@@ -42,9 +42,9 @@ pub fn forwarded(pod: &Pod, guarded: &Container, workload: &SingletonWorkload) -
 }
 
 /// Checks the agent's ports against every sign in the pod that something else listens there.
-pub fn check_free(port: u16, pod: &Pod, duty: &Duty) -> Result<(), Refusal> {
+pub fn check_free(port: u16, pod: &Pod, mode: &ModeSettings) -> Result<(), Refusal> {
     check_declared(port, pod.running_containers())?;
-    let Duty::Gate(gate) = duty else { return Ok(()) };
+    let ModeSettings::Gate(gate) = mode else { return Ok(()) };
     check(port, gate.forward_ports.iter().map(|&port| port.into()), "spec.forwardPorts")?;
     let probed = [&gate.startup, &gate.readiness, &gate.liveness].into_iter().flatten().filter_map(|probe| {
         let http = probe.http_get.as_ref().map(|get| &get.port);

@@ -42,7 +42,7 @@ fn settings(pod: &Value) -> Injection {
 }
 
 fn gate(pod: &Value) -> Gate {
-    let Duty::Gate(gate) = settings(pod).duty else { panic!("not a gate") };
+    let ModeSettings::Gate(gate) = settings(pod).mode else { panic!("not a gate") };
     *gate
 }
 
@@ -106,8 +106,8 @@ fn gate_takes_over_probes_and_hooks_and_notify_leaves_them() {
     let notified = attempt(&pod, json!({"mode": "Notify", "hooks": {"onDemote": ["pause"]}})).unwrap();
     assert_eq!(fields.map(|field| &app(&notified)[field]), fields.map(|field| &app(&pod)[field]));
     assert_eq!(
-        settings(&notified).duty,
-        Duty::Notify(Notify { on_promote: vec![], on_demote: vec!["pause".into()] })
+        settings(&notified).mode,
+        ModeSettings::Notify(Notify { on_promote: vec![], on_demote: vec!["pause".into()] })
     );
 }
 

@@ -9,18 +9,18 @@ use crate::lease::{Member, Reason};
 
 /// What this pod may do now.
 #[derive(Clone, Debug, Default, PartialEq)]
-pub struct Status {
-    pub term: Option<Term>,
+pub struct LeaseStatus {
+    pub term: Option<TermStatus>,
     /// The other pod that holds the Lease, as last seen.
     pub holder: Option<Member>,
     /// Whether the Lease has ever been found.
     pub has_seen_record: bool,
-    /// After [`Seat::leave`]: the Lease no longer depends on this pod.
+    /// After [`LeaseHandle::leave`]: the Lease no longer depends on this pod.
     pub has_left: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Term {
+pub struct TermStatus {
     pub token: u64,
     pub stage: Stage,
     pub ending: Option<Reason>,
@@ -32,7 +32,7 @@ pub enum Stage {
     /// The app must stop, and may take its grace period.
     Draining,
     /// The deadline is near.
-    Hurried,
+    DeadlineNear,
     /// The app must be killed now.
     Overdue,
 }
@@ -40,18 +40,18 @@ pub enum Stage {
 /// The role that the app is told.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "lowercase")]
-pub enum Role {
+pub enum AppRole {
     Active,
     Demoting,
     Standby,
 }
 
-impl Status {
-    pub fn role(&self) -> Role {
+impl LeaseStatus {
+    pub fn role(&self) -> AppRole {
         match self.term {
-            Some(Term { stage: Stage::Active, .. }) => Role::Active,
-            Some(_) => Role::Demoting,
-            None => Role::Standby,
+            Some(TermStatus { stage: Stage::Active, .. }) => AppRole::Active,
+            Some(_) => AppRole::Demoting,
+            None => AppRole::Standby,
         }
     }
 
@@ -60,7 +60,7 @@ impl Status {
     }
 }
 
-pub(super) enum Order {
+pub(super) enum LeaseCommand {
     Resign(u64, Reason),
     Leave(Reason),
     Stopped,
@@ -68,14 +68,14 @@ pub(super) enum Order {
 }
 
 #[derive(Clone)]
-pub struct Seat {
-    pub status: watch::Receiver<Status>,
-    pub(super) orders: mpsc::UnboundedSender<Order>,
+pub struct LeaseHandle {
+    pub status: watch::Receiver<LeaseStatus>,
+    pub(super) commands: mpsc::UnboundedSender<LeaseCommand>,
 }
 
-impl Seat {
+impl LeaseHandle {
     /// Resolves with the first status in which `pick` finds something.
-    pub async fn until<T>(&self, pick: impl Fn(&Status) -> Option<T>) -> T {
+    pub async fn until<T>(&self, pick: impl Fn(&LeaseStatus) -> Option<T>) -> T {
         let mut status = self.status.clone();
         loop {
             if let Some(found) = pick(&status.borrow_and_update()) {
@@ -90,39 +90,39 @@ impl Seat {
 
     /// Resolves once there is a term at `stage` or beyond. Every term must be answered with
     /// [`stopped`](Self::stopped).
-    pub async fn reached(&self, stage: Stage) -> Term {
+    pub async fn reached(&self, stage: Stage) -> TermStatus {
         self.until(|status| status.term.filter(|term| term.stage >= stage)).await
     }
 
     pub fn resign(&self, token: u64, reason: Reason) {
-        self.order(Order::Resign(token, reason));
+        self.send(LeaseCommand::Resign(token, reason));
     }
 
     /// Ends the term, if any, and claims no more.
     pub fn leave(&self, reason: Reason) {
-        self.order(Order::Leave(reason));
+        self.send(LeaseCommand::Leave(reason));
     }
 
     /// Tells the controller how far the app's start has come.
     pub fn note(&self, word: Option<&'static str>) {
-        self.order(Order::Note(word));
+        self.send(LeaseCommand::Note(word));
     }
 
     /// Reports that nothing acts under `token` any more, which releases the Lease.
     pub async fn stopped(&self, token: u64) {
-        self.order(Order::Stopped);
+        self.send(LeaseCommand::Stopped);
         self.until(|status| (status.token() != Some(token)).then_some(())).await;
     }
 
     /// Leaves for good, and waits at most `limit` to be released or struck. Nothing may be acting.
     pub async fn depart(&self, reason: Reason, limit: Duration) {
         self.leave(reason);
-        self.order(Order::Stopped);
+        self.send(LeaseCommand::Stopped);
         let _ = tokio::time::timeout(limit, self.until(|status| status.has_left.then_some(()))).await;
     }
 
-    fn order(&self, order: Order) {
+    fn send(&self, command: LeaseCommand) {
         // Nobody listens only when the agent is exiting.
-        let _ = self.orders.send(order);
+        let _ = self.commands.send(command);
     }
 }

@@ -7,32 +7,36 @@ use tokio::sync::{mpsc, watch};
 use tracing::{info, warn};
 
 use super::heartbeats::Heartbeats;
+use super::lease_handle::{LeaseCommand, LeaseHandle, LeaseStatus, Stage, TermStatus};
 use super::metrics::Metrics;
-use super::seat::{Order, Seat, Stage, Status, Term};
 use super::trimming::Trimming;
 use crate::lease::{Grant, Moment, Reason, Role};
 use crate::process::KillTimer;
 use crate::store::{Session, clock};
 
-pub struct Membership {
+pub struct LeaseDriver {
     session: Session,
     heartbeats: Heartbeats,
     metrics: Metrics,
     timer: KillTimer,
     armed_for: Option<Moment>,
-    status: watch::Sender<Status>,
-    orders: mpsc::UnboundedReceiver<Order>,
+    status: watch::Sender<LeaseStatus>,
+    commands: mpsc::UnboundedReceiver<LeaseCommand>,
     troubled: bool,
 }
 
-impl Membership {
-    pub fn new(session: Session, heartbeats: Heartbeats, metrics: Metrics) -> io::Result<(Self, Seat)> {
-        let (status, statuses) = watch::channel(Status::default());
-        let (order, orders) = mpsc::unbounded_channel();
+impl LeaseDriver {
+    pub fn new(
+        session: Session,
+        heartbeats: Heartbeats,
+        metrics: Metrics,
+    ) -> io::Result<(Self, LeaseHandle)> {
+        let (status, statuses) = watch::channel(LeaseStatus::default());
+        let (command, commands) = mpsc::unbounded_channel();
         let timer = KillTimer::new()?;
         let this =
-            Self { session, heartbeats, metrics, timer, armed_for: None, status, orders, troubled: false };
-        Ok((this, Seat { status: statuses, orders: order }))
+            Self { session, heartbeats, metrics, timer, armed_for: None, status, commands, troubled: false };
+        Ok((this, LeaseHandle { status: statuses, commands: command }))
     }
 
     /// Runs until the kill timer fails.
@@ -57,7 +61,7 @@ impl Membership {
             trimming.follow(self.session.elector.record());
             tokio::select! {
                 biased;
-                Some(order) = self.orders.recv() => self.obey(order),
+                Some(command) = self.commands.recv() => self.execute(command),
                 () = self.session.advance() => {}
                 (from, packet) = self.heartbeats.receive() => {
                     if let Some(answer) = self.session.elector.handle_packet(clock::now(), &packet) {
@@ -70,16 +74,16 @@ impl Membership {
         }
     }
 
-    fn obey(&mut self, order: Order) {
+    fn execute(&mut self, command: LeaseCommand) {
         let elector = &mut self.session.elector;
-        match order {
-            Order::Resign(token, reason) if self.status.borrow().token() == Some(token) => {
+        match command {
+            LeaseCommand::Resign(token, reason) if self.status.borrow().token() == Some(token) => {
                 elector.resign(reason)
             }
-            Order::Resign(..) => {}
-            Order::Leave(reason) => elector.leave(reason),
-            Order::Stopped => elector.handle_stopped(),
-            Order::Note(word) => elector.set_note(word.map(|word| json!({word: true}))),
+            LeaseCommand::Resign(..) => {}
+            LeaseCommand::Leave(reason) => elector.leave(reason),
+            LeaseCommand::Stopped => elector.handle_stopped(),
+            LeaseCommand::Note(word) => elector.set_note(word.map(|word| json!({word: true}))),
         }
     }
 
@@ -99,8 +103,12 @@ impl Membership {
             }
         }
         let elector = &self.session.elector;
-        let status = Status {
-            term: grant.map(|grant| Term { token: grant.token, stage: stage(now, grant, ending), ending }),
+        let status = LeaseStatus {
+            term: grant.map(|grant| TermStatus {
+                token: grant.token,
+                stage: stage(now, grant, ending),
+                ending,
+            }),
             holder: elector.other_holder().cloned(),
             has_seen_record: elector.record().is_some() || self.status.borrow().has_seen_record,
             has_left: elector.has_left(),
@@ -112,9 +120,9 @@ impl Membership {
         Ok(grant.and_then(|grant| [grant.notice_at, grant.kill_at].into_iter().find(|at| *at > now)))
     }
 
-    fn report_change(&self, before: Option<Term>, after: Option<Term>) {
+    fn report_change(&self, before: Option<TermStatus>, after: Option<TermStatus>) {
         match (before, after) {
-            (None, Some(Term { token, .. })) => info!(token, "active"),
+            (None, Some(TermStatus { token, .. })) => info!(token, "active"),
             (Some(_), None) => info!("standing by"),
             // A planned stop can miss the deadline too.
             (Some(before), Some(after)) if is_late(after) && !is_late(before) => {
@@ -122,7 +130,7 @@ impl Membership {
                 let cause = self.session.trouble().map_or("no answer came".into(), ToString::to_string);
                 warn!(cause, "stopping the app: the Lease was not renewed in time");
             }
-            (Some(Term { ending: None, .. }), Some(Term { ending: Some(reason), .. })) => {
+            (Some(TermStatus { ending: None, .. }), Some(TermStatus { ending: Some(reason), .. })) => {
                 info!(%reason, "stepping down");
             }
             _ => {}
@@ -141,15 +149,15 @@ impl Membership {
 }
 
 /// A term that is ended from outside is overdue at once, and never hurried.
-fn is_late(term: Term) -> bool {
-    term.stage == Stage::Hurried || term.ending == Some(Reason::DeadlineMissed)
+fn is_late(term: TermStatus) -> bool {
+    term.stage == Stage::DeadlineNear || term.ending == Some(Reason::DeadlineMissed)
 }
 
 fn stage(now: Moment, grant: Grant, ending: Option<Reason>) -> Stage {
     match ending {
         None => Stage::Active,
         Some(_) if now >= grant.kill_at => Stage::Overdue,
-        Some(_) if now >= grant.notice_at => Stage::Hurried,
+        Some(_) if now >= grant.notice_at => Stage::DeadlineNear,
         Some(_) => Stage::Draining,
     }
 }

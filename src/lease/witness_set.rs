@@ -11,7 +11,7 @@ const BEATS_PER_FAILOVER: u32 = 8;
 const FIRST_INTERVAL: Duration = Duration::from_millis(20);
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
-pub(super) struct Panel {
+pub(super) struct WitnessSet {
     /// The preferred ones first.
     peers: Vec<Peer>,
 }
@@ -32,19 +32,19 @@ struct Peer {
     promised: Option<Moment>,
 }
 
-impl Panel {
-    /// Seats the head of `standbys`, away from `node` where possible. Members that are `listed` keep their
-    /// seat, because the holder's time depends on them until a write that strikes them is acknowledged.
-    pub fn seat(&mut self, now: Moment, standbys: &[&Member], node: &str, listed: impl Fn(&str) -> bool) {
+impl WitnessSet {
+    /// Selects the head of `standbys`, away from `node` where possible. Members that are `listed` keep their
+    /// place, because the holder's time depends on them until a write that strikes them is acknowledged.
+    pub fn select(&mut self, now: Moment, standbys: &[&Member], node: &str, listed: impl Fn(&str) -> bool) {
         let reachable = || standbys.iter().filter_map(|member| Some((*member, member.address?)));
         let spread = reachable().any(|(member, _)| member.node != node);
         let wanted = reachable().filter(|(member, _)| !spread || member.node != node).take(MAX_WITNESSES);
-        let mut seated = std::mem::take(&mut self.peers);
+        let mut previous = std::mem::take(&mut self.peers);
         for (member, address) in wanted {
-            let known = seated.iter().position(|peer| peer.uid == member.uid).map(|at| seated.remove(at));
+            let known = previous.iter().position(|peer| peer.uid == member.uid).map(|at| previous.remove(at));
             self.peers.push(Peer { address, ..known.unwrap_or_else(|| Peer::new(member, address, now)) });
         }
-        self.peers.extend(seated.into_iter().filter(|peer| listed(&peer.uid)));
+        self.peers.extend(previous.into_iter().filter(|peer| listed(&peer.uid)));
         for peer in &mut self.peers {
             peer.eligible = standbys.iter().any(|member| member.uid == peer.uid);
         }

@@ -2,7 +2,7 @@ use super::{Holder, Moment, Record};
 
 /// When an observer first saw the holder's latest renewal, which is when its wait begins.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub struct Sighting {
+pub struct RenewalClock {
     epoch: u64,
     holder: Holder,
     token: u64,
@@ -10,7 +10,7 @@ pub struct Sighting {
     since: Moment,
 }
 
-impl Sighting {
+impl RenewalClock {
     /// `now` must be read after the record has arrived.
     pub fn new(record: &Record, now: Moment) -> Self {
         let Record { epoch, token, renewal, .. } = *record;
