@@ -7,6 +7,7 @@ pub mod agent;
 pub mod api;
 #[cfg(feature = "operator")]
 pub mod cli;
+pub mod clock;
 #[cfg(feature = "operator")]
 pub mod controller;
 pub mod lease;

@@ -10,8 +10,8 @@ use tokio::net::UdpSocket;
 
 use super::metrics::Metrics;
 use crate::api::injection::{CREDENTIALS, KEY_FILE};
+use crate::clock;
 use crate::lease::{Moment, Packet, PacketError, PacketKey};
-use crate::store::clock;
 
 /// The kubelet replaces the key file when its Secret changes.
 const KEY_REFRESH: Duration = Duration::from_secs(10);

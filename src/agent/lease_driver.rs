@@ -10,9 +10,10 @@ use super::heartbeats::Heartbeats;
 use super::lease_handle::{LeaseCommand, LeaseHandle, LeaseStatus, Stage, TermStatus};
 use super::metrics::Metrics;
 use super::trimming::Trimming;
+use crate::clock;
 use crate::lease::{Grant, Moment, Reason, Role};
 use crate::process::KillTimer;
-use crate::store::{Session, clock};
+use crate::store::Session;
 
 pub struct LeaseDriver {
     session: Session,

@@ -12,9 +12,9 @@ use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::registry::{Registry, Unit};
 
+use crate::clock;
 use crate::lease::{Grant, Moment, Record};
 use crate::listen::OPEN_METRICS;
-use crate::store::clock;
 
 /// Clones share their values.
 #[derive(Clone)]

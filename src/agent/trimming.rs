@@ -2,9 +2,9 @@
 
 use std::time::Duration;
 
+use crate::clock;
 use crate::lease::{Moment, Record};
 use crate::process;
-use crate::store::clock;
 
 /// A request or a change of role touches much of the binary, and heartbeats need little of it. The rest is
 /// unmapped this long after the record has changed.

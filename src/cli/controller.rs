@@ -8,9 +8,10 @@ use tokio::sync::watch;
 
 use super::connection::Connection;
 use super::logging::Logging;
+use crate::clock;
 use crate::controller::{self, Metrics, Settings};
 use crate::lease::Member;
-use crate::store::{self, clock};
+use crate::store;
 use crate::webhook;
 
 #[derive(clap::Args)]

@@ -11,9 +11,9 @@ use super::connection::Connection;
 use super::output::warn;
 use super::target::{StoreFlag, Target};
 use crate::api::injection::{ENV_NAME, ENV_TOKEN};
+use crate::clock;
 use crate::primitives::{Client, Error, Guard, Options, Standing, parse_duration};
 use crate::process::{self, Child, KillTimer, Signal, Signals, Tree};
-use crate::store::clock;
 
 /// Tells a `singleton state` in the command that its name and token are those of a run, which has no state.
 pub const ENV_RUN: &str = "SINGLETON_RUN";

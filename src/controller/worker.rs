@@ -17,8 +17,8 @@ use super::apply::{Applied, Applier, Failure};
 use super::metrics::Series;
 use super::observe::{Key, LeaseView, Observation, PodView, Seen, WorkloadView};
 use super::plan::{self, Clock, Memory, Target, Write};
+use crate::clock;
 use crate::lease::Moment;
-use crate::store::clock;
 
 const FIRST_RETRY: Duration = Duration::from_millis(50);
 const SLOWEST_RETRY: Duration = Duration::from_secs(5);

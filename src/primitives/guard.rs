@@ -4,8 +4,8 @@ use tokio::task::JoinHandle;
 
 use super::stay::Stay;
 use super::{Error, Snapshot, State, Update};
+use crate::clock;
 use crate::lease::{Grant, Record, Role};
-use crate::store::clock;
 
 /// A held lock. A task renews it, whatever the work does, until it is released or dropped.
 ///

@@ -5,8 +5,9 @@ use serde_json::json;
 use super::patience::seems_dead;
 use super::stay::Stay;
 use super::{Client, Error, Guard, Options, options};
+use crate::clock;
 use crate::lease::{Holder, MAX_LINE, Record};
-use crate::store::{Kind, clock};
+use crate::store::Kind;
 
 impl Client {
     /// Waits for the lock. Dropping the future gives up the place in the queue.

@@ -6,8 +6,9 @@ use serde_json::Value;
 
 use super::patience::{Outlook, Patience};
 use super::{Client, Error, Options};
+use crate::clock;
 use crate::lease::{Admission, Elector, Grant, Holder, Member, Observation, Reason, Record, Role, Version};
-use crate::store::{Key, Session, StoreError, clock};
+use crate::store::{Key, Session, StoreError};
 
 /// How long to try to leave. After that the record expires by itself.
 const DEPARTURE: Duration = Duration::from_secs(3);

@@ -1,6 +1,5 @@
 //! Compare-and-swap records with a watch, and the [`Session`] that runs the lease protocol on them.
 
-pub mod clock;
 #[cfg(feature = "etcd")]
 mod etcd;
 mod key;

@@ -7,7 +7,8 @@ use futures::future::{BoxFuture, OptionFuture};
 use futures::stream::{self, BoxStream};
 use futures::{FutureExt, StreamExt};
 
-use super::{Change, Entry, Key, Store, StoreError, Version, clock};
+use super::{Change, Entry, Key, Store, StoreError, Version};
+use crate::clock;
 use crate::lease::{
     Admission, Elector, Member, Moment, Observation, Outcome, Record, Request, Role, jittered,
 };

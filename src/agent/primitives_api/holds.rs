@@ -16,8 +16,8 @@ use serde_json::json;
 use tokio::sync::{OwnedMappedMutexGuard, OwnedMutexGuard};
 
 use super::{Api, Asked, Refusal, bytes};
+use crate::clock;
 use crate::primitives::{Ending, Error, Guard, MAX_RESULT, Options, Run, RunGuard, Turn, parse_duration};
-use crate::store::clock;
 
 /// The most callers that may hold or wait at once. Each can have a watch on the API server.
 pub const MAX_CALLERS: usize = 128;

@@ -4,10 +4,11 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use super::{Run, Turn};
+use crate::clock;
 use crate::lease::{Holder, Record, Timings, Version};
 use crate::primitives::client::timed;
 use crate::primitives::{Client, Error, Options, options};
-use crate::store::{Key, Kind, StoreError, clock};
+use crate::store::{Key, Kind, StoreError};
 
 /// A record with no run, whose time is that of the last sweep. No key has this name.
 const SWEEP_RECORD: &str = "once.last-sweep";

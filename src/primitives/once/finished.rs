@@ -5,8 +5,8 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use super::{Run, Status};
+use crate::clock;
 use crate::lease::Moment;
-use crate::store::clock;
 
 /// How long it can take to notice that an operator has forgotten a key.
 const LIFETIME: Duration = Duration::from_secs(300);

@@ -20,8 +20,9 @@ pub use winner::RunGuard;
 
 use super::stay::Stay;
 use super::{Client, Error, Guard, Options, options};
+use crate::clock;
 use crate::lease::{Reason, Record};
-use crate::store::{Key, Kind, clock};
+use crate::store::{Key, Kind};
 
 const DECLARATION_RETRY: Duration = Duration::from_millis(500);
 

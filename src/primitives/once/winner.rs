@@ -1,10 +1,11 @@
 use std::time::Duration;
 
 use super::{Ending, Run, Status};
+use crate::clock;
 use crate::lease::{Grant, Holder, Reason, Record, Timings};
 use crate::primitives::stay::Stay;
 use crate::primitives::{Client, Error, Guard};
-use crate::store::{Key, StoreError, clock};
+use crate::store::{Key, StoreError};
 
 /// How long to go on trying to store an outcome that the release did not store.
 const LATE_REPORT: Duration = Duration::from_secs(15);

@@ -15,8 +15,9 @@ use tokio::sync::Semaphore;
 
 use super::client::{timed, timed_for};
 use super::{Client, Error, options};
+use crate::clock;
 use crate::lease::{Holder, Record, Version};
-use crate::store::{Key, Kind, StoreError, clock};
+use crate::store::{Key, Kind, StoreError};
 
 /// The largest value, in bytes.
 pub const MAX_STATE: usize = 512 * 1024;

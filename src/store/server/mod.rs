@@ -21,7 +21,8 @@ use futures::stream::{self, BoxStream};
 use futures::{FutureExt, StreamExt, TryFutureExt};
 use link::{Link, Links};
 
-use super::{Change, Entry, Key, Kind, Page, Reply, Store, StoreError, Version, clock};
+use super::{Change, Entry, Key, Kind, Page, Reply, Store, StoreError, Version};
+use crate::clock;
 use crate::lease::{Moment, Record};
 
 /// The longest lease on any of these servers.

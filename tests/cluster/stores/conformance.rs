@@ -6,11 +6,12 @@ use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::thread;
 
 use futures::StreamExt;
+use singleton_operator::clock;
 use singleton_operator::lease::{Record, Timings};
 use singleton_operator::primitives::{
     Access, Ending, Error, Guard, MAX_NAME, MAX_RESULT, MAX_STATE, Options, Turn, Update,
 };
-use singleton_operator::store::{Change, Key, Kind, PAGE_SIZE, StoreError, clock};
+use singleton_operator::store::{Change, Key, Kind, PAGE_SIZE, StoreError};
 
 use super::subjects::{Peer, Subject};
 use crate::support::*;
