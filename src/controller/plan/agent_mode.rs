@@ -8,27 +8,19 @@ use crate::api::conditions::Reason as Cause;
 use crate::controller::observe::Life;
 use crate::lease::{Holder, Member, Reason, Record, StepDown};
 
-/// How long a holder gets to stop before that is reported. A quick handoff is then spared those writes, which its
-/// claim would have to share the API server with.
-const QUICK_STOP: Duration = Duration::from_millis(100);
 /// How long a released record is left to the line, as a write of ours would make a claim fail.
 const CLAIM_WINDOW: Duration = Duration::from_secs(1);
 /// How long an expired record is left to the line, for the same reason.
 const EXPIRY_MARGIN: Duration = Duration::from_secs(2);
 
 impl Planner<'_> {
-    /// Whether a handoff has just begun, or is between its release and its claim.
+    /// Whether a handoff is between its release and its claim.
     pub(super) fn agents_are_handing_off(&mut self, record: &Record) -> bool {
         let now = self.clock.now;
-        let is_leaving = record.step_down_request().is_some()
-            || self.holder_pod(record).is_some_and(|pod| pod.terminating());
-        let quiet_until = match record.holder {
-            Holder::Free => self.memory.unchanged_since(now) + CLAIM_WINDOW,
-            Holder::Held { .. } if is_leaving => {
-                *self.memory.term.leaving_since.get_or_insert(now) + QUICK_STOP
-            }
-            _ => return false,
-        };
+        if record.holder != Holder::Free {
+            return false;
+        }
+        let quiet_until = self.memory.unchanged_since(now) + CLAIM_WINDOW;
         let standbys = self.standbys(record);
         let awaited = |member: &Member| standbys.iter().any(|pod| pod.uid == member.uid);
         record.line.iter().any(awaited) && !self.due(quiet_until)

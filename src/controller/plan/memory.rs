@@ -33,7 +33,6 @@ pub(super) struct Term {
     pub listed: bool,
     pub unready_since: Option<Moment>,
     pub terminating_since: Option<Moment>,
-    pub leaving_since: Option<Moment>,
     pub demoting_since: Option<Moment>,
     pub eviction_refused: Option<(Moment, String)>,
     pub gap: Option<Duration>,

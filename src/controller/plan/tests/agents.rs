@@ -124,7 +124,6 @@ fn renewals_cause_no_writes_and_nothing_is_written_in_the_way_of_a_handoff() {
         assert_eq!(bench.after(3), [[]; 0]);
     }
     bench.terminate("a");
-    assert_eq!(bench.after(0), [[]; 0]);
     assert!(bench.after(1).concat().iter().all(|write| matches!(write, Write::Status(..))));
     let released = bench.record().released(Reason::Terminated, 0);
     bench.store(released);
