@@ -96,6 +96,11 @@ impl Observation {
         self.record().map(|record| (record.epoch, record.token, &record.holder))
     }
 
+    pub fn holder_pod(&self, record: &Record) -> Option<&ManagedPod> {
+        let holder = record.member()?;
+        self.pods.iter().find(|pod| pod.uid == holder.uid)
+    }
+
     pub fn node(&self, name: Option<&str>) -> NodeState {
         name.and_then(|name| self.lost_nodes.get(name)).copied().unwrap_or(NodeState::InService)
     }

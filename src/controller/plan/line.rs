@@ -6,86 +6,86 @@ use std::net::SocketAddr;
 
 use k8s_openapi::jiff::Timestamp;
 
-use super::Planner;
-use crate::api::conditions::Reason as Cause;
+use super::Inputs;
+use crate::api::conditions::{Finding, Reason as Cause};
 use crate::api::{Fencing, names};
 use crate::controller::observe::{Life, ManagedPod, NodeState, PodView};
 use crate::lease::{self, MAX_LINE, Record};
 
-impl<'a> Planner<'a> {
-    /// The holder stays listed, and last, so that nothing has to be written when it begins to stop.
-    pub(super) fn line(&mut self, record: &Record) -> Vec<lease::Member> {
-        if let Some(pod) = self.unguarded_pod() {
-            self.report.blocked = Some(Cause::UnguardedPod.because(format!(
-                "pod {} runs without the agent, so nobody is promoted until it has stopped. Add the label {}={} to \
-                 its template and replace the pod",
-                pod.name,
-                names::WORKLOAD,
-                self.name
-            )));
-            return Vec::new();
-        } else if self.suspended() {
-            return Vec::new();
-        }
-        let standbys = self.standbys(record).into_iter().take(MAX_LINE - 1);
-        let holder = self.holder_pod(record).filter(|pod| pod.selected);
-        standbys.chain(holder).map(|pod| listing(pod)).collect()
+/// The holder stays listed, and last, so that nothing has to be written when it begins to stop.
+pub(super) fn members(inputs: &Inputs, record: &Record) -> Vec<lease::Member> {
+    if unguarded_pod(inputs).is_some() || inputs.suspended() {
+        return Vec::new();
     }
+    let standbys = standbys(inputs, record).into_iter().take(MAX_LINE - 1);
+    let holder = inputs.holder_pod(record).filter(|pod| pod.selected);
+    standbys.chain(holder).map(|pod| listing(pod)).collect()
+}
 
-    /// A pod that may run the app without asking, in a mode that has an agent.
-    pub(super) fn unguarded_pod(&self) -> Option<&'a PodView> {
-        let own = self.seen.pods.iter().filter(|pod| pod.selected).map(|pod| &*pod.view);
-        let others = self.seen.contested.iter().map(|(pod, _)| pod).chain(&self.seen.unlabelled);
-        own.chain(others.map(|pod| &**pod))
-            .find(|pod| self.spec.mode.has_agent() && pod.may_run() && !pod.has_agent_of(self.name))
+/// Why the line is kept empty, if the user has to act.
+pub(super) fn blocked(inputs: &Inputs) -> Option<Finding> {
+    Some(Cause::UnguardedPod.because(format!(
+        "pod {} runs without the agent, so nobody is promoted until it has stopped. Add the label {}={} to \
+         its template and replace the pod",
+        unguarded_pod(inputs)?.name,
+        names::WORKLOAD,
+        inputs.name
+    )))
+}
+
+/// A pod that may run the app without asking, in a mode that has an agent.
+pub(super) fn unguarded_pod<'a>(inputs: &Inputs<'a>) -> Option<&'a PodView> {
+    let own = inputs.seen.pods.iter().filter(|pod| pod.selected).map(|pod| &*pod.view);
+    let others = inputs.seen.contested.iter().map(|(pod, _)| pod).chain(&inputs.seen.unlabelled);
+    own.chain(others.map(|pod| &**pod))
+        .find(|pod| inputs.spec.mode.has_agent() && pod.may_run() && !pod.has_agent_of(inputs.name))
+}
+
+/// The pods that could take over: newest revision first, then Ready, then away from the holder's node.
+pub(super) fn standbys<'a>(inputs: &Inputs<'a>, record: &Record) -> Vec<&'a ManagedPod> {
+    if unguarded_pod(inputs).is_some() {
+        return Vec::new();
     }
-
-    /// The pods that could take over: newest revision first, then Ready, then away from the holder's node.
-    pub(super) fn standbys(&self, record: &Record) -> Vec<&'a ManagedPod> {
-        if self.unguarded_pod().is_some() {
-            return Vec::new();
-        }
-        // Pods do not say which revision is newer, but a rollout makes the newest pods, also on a rollback.
-        let mut ages: HashMap<Option<&str>, (Timestamp, Timestamp)> = HashMap::new();
-        for pod in self.seen.pods.iter().filter(|pod| pod.selected) {
-            let (youngest, oldest) = ages.entry(pod.revision()).or_insert((pod.created, pod.created));
-            (*youngest, *oldest) = (pod.created.max(*youngest), pod.created.min(*oldest));
-        }
-        let places: HashMap<&str, usize> =
-            record.line.iter().map(|member| member.uid.as_str()).zip(0..).collect();
-        let holder = record.member();
-        let is_holder = |pod: &ManagedPod| holder.is_some_and(|holder| holder.uid == pod.uid);
-        let mut standbys: Vec<_> =
-            self.seen.pods.iter().filter(|pod| self.is_eligible(pod) && !is_holder(pod)).collect();
-        standbys.sort_by_cached_key(|pod| {
-            let beside_holder = holder.is_some_and(|holder| pod.node.as_ref() == Some(&holder.node));
-            let place = places.get(pod.uid.as_str()).copied().unwrap_or(usize::MAX);
-            (
-                Reverse(ages.get(&pod.revision()).copied()),
-                !pod.ready,
-                beside_holder,
-                place,
-                pod.created,
-                &pod.name,
-            )
-        });
-        standbys
+    // Pods do not say which revision is newer, but a rollout makes the newest pods, also on a rollback.
+    let mut ages: HashMap<Option<&str>, (Timestamp, Timestamp)> = HashMap::new();
+    for pod in inputs.seen.pods.iter().filter(|pod| pod.selected) {
+        let (youngest, oldest) = ages.entry(pod.revision()).or_insert((pod.created, pod.created));
+        (*youngest, *oldest) = (pod.created.max(*youngest), pod.created.min(*oldest));
     }
+    let places: HashMap<&str, usize> =
+        record.line.iter().map(|member| member.uid.as_str()).zip(0..).collect();
+    let holder = record.member();
+    let is_holder = |pod: &ManagedPod| holder.is_some_and(|holder| holder.uid == pod.uid);
+    let mut standbys: Vec<_> =
+        inputs.seen.pods.iter().filter(|pod| is_eligible(inputs, pod) && !is_holder(pod)).collect();
+    standbys.sort_by_cached_key(|pod| {
+        let beside_holder = holder.is_some_and(|holder| pod.node.as_ref() == Some(&holder.node));
+        let place = places.get(pod.uid.as_str()).copied().unwrap_or(usize::MAX);
+        (
+            Reverse(ages.get(&pod.revision()).copied()),
+            !pod.ready,
+            beside_holder,
+            place,
+            pod.created,
+            &pod.name,
+        )
+    });
+    standbys
+}
 
-    fn is_eligible(&self, pod: &ManagedPod) -> bool {
-        let able = match self.spec.mode.has_agent() {
-            true => pod.has_agent_of(self.name),
-            false => pod.ready && !self.is_powered_off(pod.node.as_deref()),
-        };
-        able && pod.selected && pod.life == Life::Running && !pod.terminating()
-    }
+fn is_eligible(inputs: &Inputs, pod: &ManagedPod) -> bool {
+    let able = match inputs.spec.mode.has_agent() {
+        true => pod.has_agent_of(inputs.name),
+        false => pod.ready && !is_powered_off(inputs, pod.node.as_deref()),
+    };
+    able && pod.selected && pod.life == Life::Running && !pod.terminating()
+}
 
-    pub(super) fn is_powered_off(&self, node: Option<&str>) -> bool {
-        match self.seen.node(node) {
-            NodeState::InService => false,
-            NodeState::ShutDown => true,
-            NodeState::Deleted => self.spec.fencing() != Fencing::Strict,
-        }
+pub(super) fn is_powered_off(inputs: &Inputs, node: Option<&str>) -> bool {
+    match inputs.seen.node(node) {
+        NodeState::InService => false,
+        NodeState::ShutDown => true,
+        NodeState::Deleted => inputs.spec.fencing() != Fencing::Strict,
     }
 }
 

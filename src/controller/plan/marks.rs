@@ -7,122 +7,131 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::{Planner, PodWrite, Write};
+use super::{FollowUp, Inputs, PodWrite, Write};
 use crate::api::{Fencing, Mode, names};
 use crate::controller::observe::{ManagedPod, Marks, PodView};
-use crate::lease::{Holder, Record};
+use crate::lease::{Holder, Moment, Record};
 
 const KUBELET_HEAD_START: Duration = Duration::from_secs(2);
 
-impl Planner<'_> {
-    /// The writes that a promotion waits for, and the others.
-    pub(super) fn mark_pods(&mut self, record: &Record) -> (Vec<Write>, Vec<Write>) {
-        let (mut urgent, mut routine) = (Vec::new(), Vec::new());
-        let pods = &self.seen.pods;
-        // While the holder is unknown, the marks are the best evidence there is.
-        if record.holder == Holder::Unknown
-            || (pods.iter().any(|pod| is_ahead(pod, record)) && !self.confirmed())
-        {
-            return (urgent, routine);
-        }
-        let holder = self.holder_pod(record);
-        let wanted = holder.map(|pod| (pod, self.holder_marks(pod, record)));
-        let labelled = holder.is_some_and(|pod| is_labelled_for(pod, record));
-        let promoting = !labelled && wanted.as_ref().is_some_and(|(_, marks)| marks.has_role(names::ACTIVE));
-        if labelled {
-            self.memory.note_labelled(record, self.clock.now);
-        }
-        let stamp_all = promoting && !self.older_terms_are_stamped(record);
-        if stamp_all && !self.memory.term.listed && !self.confirmed() {
-            return (urgent, routine);
-        }
+#[derive(Default)]
+pub struct MarkWrites {
+    /// Those that a promotion waits for.
+    pub urgent: Vec<Write>,
+    pub routine: Vec<Write>,
+    pub follow_up: FollowUp,
+}
 
-        let mut rivals = false;
-        for pod in pods.iter().filter(|pod| holder.is_none_or(|holder| holder.uid != pod.uid)) {
-            let marks = self.standby_marks(pod, record);
-            let previous = record.last.as_ref().is_some_and(|last| last.uid == pod.uid);
-            let unstamped = (stamp_all || (promoting && previous)) && pod.marks.token != marks.token;
-            let rival = pod.marks.claims_role() || unstamped || is_ahead(pod, record);
-            rivals |= rival;
-            if rival || marks.finalizer != pod.marks.finalizer {
-                urgent.extend(mark(&pod.view, marks));
-            } else if !pod.terminating() && (pod.may_run() || !pod.selected) {
-                routine.extend(mark(&pod.view, marks));
-            }
-        }
-        match wanted {
-            Some(_) if promoting && rivals => {}
-            Some((pod, marks)) => urgent.extend(mark(&pod.view, marks)),
-            None => {}
-        }
-
-        (urgent, routine)
+/// `successor` is the pod that Label mode is about to promote.
+pub(super) fn mark_pods(inputs: &Inputs, record: &Record, successor: Option<&ManagedPod>) -> MarkWrites {
+    let (mut urgent, mut routine) = (Vec::new(), Vec::new());
+    let after_a_read = MarkWrites { follow_up: inputs.read_if(true), ..MarkWrites::default() };
+    let pods = &inputs.seen.pods;
+    // While the holder is unknown, the marks are the best evidence there is.
+    if record.holder == Holder::Unknown {
+        return MarkWrites::default();
+    } else if pods.iter().any(|pod| is_ahead(pod, record)) && !inputs.seen.confirmed {
+        return after_a_read;
+    }
+    let holder = inputs.holder_pod(record);
+    let wanted = holder.map(|pod| (pod, holder_marks(inputs, pod, record)));
+    let labelled = holder.is_some_and(|pod| is_labelled_for(pod, record));
+    let promoting = !labelled && wanted.as_ref().is_some_and(|(_, marks)| marks.has_role(names::ACTIVE));
+    let stamp_all = promoting && !older_terms_are_stamped(inputs, record);
+    if stamp_all && !inputs.memory.term.listed {
+        return after_a_read;
     }
 
-    /// A kubelet that has yet to act on a deletion would pass `demoting` on, and the app would stop serving
-    /// before its preStop hook. A pod that stops promptly is spared the write altogether.
-    fn was_just_deleted(&mut self, pod: &ManagedPod, record: &Record) -> bool {
-        let since = *self.memory.term.terminating_since.get_or_insert(self.clock.now);
-        is_labelled_for(pod, record)
-            && pod.marks.has_role(names::ACTIVE)
-            && !self.due(since + KUBELET_HEAD_START)
-    }
-
-    /// Whether every earlier holder but the last is known to be stamped already. The rest of the pods can
-    /// then be stamped after the promotion, whose delay no longer depends on their number.
-    fn older_terms_are_stamped(&self, record: &Record) -> bool {
-        let first_term = self.memory.unused_epoch == Some(record.epoch) && record.last.is_none();
-        first_term
-            || record
-                .last
-                .as_ref()
-                .is_some_and(|last| self.memory.labelled == Some((record.epoch, last.token)))
-    }
-
-    fn standby_marks(&self, pod: &ManagedPod, record: &Record) -> Marks {
-        if !pod.selected || (self.spec.mode.has_agent() && !pod.has_agent_of(self.name)) {
-            return Marks::default();
-        }
-        Marks {
-            label: Some(names::STANDBY.into()),
-            role: Some(names::STANDBY.into()),
-            token: (record.token > 0).then(|| record.token.to_string()),
-            holder: record.member().map(|holder| holder.name.clone()),
-            managed_by: Some(self.name.into()),
-            costly: false,
-            finalizer: self.heir.is_some_and(|heir| heir.uid == pod.uid)
-                && self.spec.fencing() != Fencing::RoutingOnly,
+    let mut rivals = false;
+    for pod in pods.iter().filter(|pod| holder.is_none_or(|holder| holder.uid != pod.uid)) {
+        let marks = standby_marks(inputs, pod, record, successor);
+        let previous = record.last.as_ref().is_some_and(|last| last.uid == pod.uid);
+        let unstamped = (stamp_all || (promoting && previous)) && pod.marks.token != marks.token;
+        let rival = pod.marks.claims_role() || unstamped || is_ahead(pod, record);
+        rivals |= rival;
+        if rival || marks.finalizer != pod.marks.finalizer {
+            urgent.extend(mark(&pod.view, marks));
+        } else if !pod.terminating() && (pod.may_run() || !pod.selected) {
+            routine.extend(mark(&pod.view, marks));
         }
     }
+    match wanted {
+        Some(_) if promoting && rivals => {}
+        Some((pod, marks)) => urgent.extend(mark(&pod.view, marks)),
+        None => {}
+    }
 
-    /// A holder that is leaving keeps its label, and so its traffic, until it has stopped.
-    fn holder_marks(&mut self, pod: &ManagedPod, record: &Record) -> Marks {
-        let leaving = record.step_down_request().is_some()
-            || (pod.terminating() && !self.was_just_deleted(pod, record));
-        // In Label mode only a new token turns a demoted pod back into an active one.
-        let demoted = !self.spec.mode.has_agent()
-            && pod.marks.stamp() == Some(record.token)
-            && pod.marks.has_role(names::DEMOTING);
-        let active = !leaving && !demoted;
-        let fenced = match self.spec.mode {
-            Mode::Label => self.spec.fencing() != Fencing::RoutingOnly,
-            // A lone holder's lease is long. If it is force-deleted, the kubelet's report saves the wait.
-            Mode::Gate | Mode::Notify => {
-                pod.terminating() || record.line.iter().all(|member| member.uid == pod.uid)
-            }
-        };
-        Marks {
-            label: Some(
-                if active || pod.marks.labelled_active() { names::ACTIVE } else { names::STANDBY }.into(),
-            ),
-            role: Some(if active { names::ACTIVE } else { names::DEMOTING }.into()),
-            token: Some(record.token.to_string()),
-            holder: Some(pod.name.clone()),
-            managed_by: Some(self.name.into()),
-            costly: true,
-            // Kubernetes allows no new finalizer on a terminating pod.
-            finalizer: fenced && (pod.marks.finalizer || !pod.terminating()),
+    MarkWrites { urgent, routine, follow_up: inputs.wake_at(head_start_until(inputs)) }
+}
+
+/// A kubelet that has yet to act on a deletion would pass `demoting` on, and the app would stop serving
+/// before its preStop hook. A pod that stops promptly is spared the write altogether.
+fn was_just_deleted(inputs: &Inputs, pod: &ManagedPod, record: &Record) -> bool {
+    is_labelled_for(pod, record)
+        && pod.marks.has_role(names::ACTIVE)
+        && !inputs.is_past(head_start_until(inputs))
+}
+
+fn head_start_until(inputs: &Inputs) -> Option<Moment> {
+    inputs.memory.term.terminating_since.map(|since| since + KUBELET_HEAD_START)
+}
+
+/// Whether every earlier holder but the last is known to be stamped already. The rest of the pods can
+/// then be stamped after the promotion, whose delay no longer depends on their number.
+fn older_terms_are_stamped(inputs: &Inputs, record: &Record) -> bool {
+    let first_term = inputs.memory.unused_epoch == Some(record.epoch) && record.last.is_none();
+    first_term
+        || record.last.as_ref().is_some_and(|last| inputs.memory.labelled == Some((record.epoch, last.token)))
+}
+
+fn standby_marks(
+    inputs: &Inputs,
+    pod: &ManagedPod,
+    record: &Record,
+    successor: Option<&ManagedPod>,
+) -> Marks {
+    if !pod.selected || (inputs.spec.mode.has_agent() && !pod.has_agent_of(inputs.name)) {
+        return Marks::default();
+    }
+    Marks {
+        label: Some(names::STANDBY.into()),
+        role: Some(names::STANDBY.into()),
+        token: (record.token > 0).then(|| record.token.to_string()),
+        holder: record.member().map(|holder| holder.name.clone()),
+        managed_by: Some(inputs.name.into()),
+        costly: false,
+        finalizer: successor.is_some_and(|successor| successor.uid == pod.uid)
+            && inputs.spec.fencing() != Fencing::RoutingOnly,
+    }
+}
+
+/// A holder that is leaving keeps its label, and so its traffic, until it has stopped.
+fn holder_marks(inputs: &Inputs, pod: &ManagedPod, record: &Record) -> Marks {
+    let leaving =
+        record.step_down_request().is_some() || (pod.terminating() && !was_just_deleted(inputs, pod, record));
+    // In Label mode only a new token turns a demoted pod back into an active one.
+    let demoted = !inputs.spec.mode.has_agent()
+        && pod.marks.stamp() == Some(record.token)
+        && pod.marks.has_role(names::DEMOTING);
+    let active = !leaving && !demoted;
+    let fenced = match inputs.spec.mode {
+        Mode::Label => inputs.spec.fencing() != Fencing::RoutingOnly,
+        // A lone holder's lease is long. If it is force-deleted, the kubelet's report saves the wait.
+        Mode::Gate | Mode::Notify => {
+            pod.terminating() || record.line.iter().all(|member| member.uid == pod.uid)
         }
+    };
+    Marks {
+        label: Some(
+            if active || pod.marks.labelled_active() { names::ACTIVE } else { names::STANDBY }.into(),
+        ),
+        role: Some(if active { names::ACTIVE } else { names::DEMOTING }.into()),
+        token: Some(record.token.to_string()),
+        holder: Some(pod.name.clone()),
+        managed_by: Some(inputs.name.into()),
+        costly: true,
+        // Kubernetes allows no new finalizer on a terminating pod.
+        finalizer: fenced && (pod.marks.finalizer || !pod.terminating()),
     }
 }
 
@@ -131,7 +140,7 @@ pub(super) fn is_stamped_for(pod: &ManagedPod, record: &Record) -> bool {
     pod.marks.stamp() == Some(record.token) && pod.marks.holder.as_ref() == Some(&pod.name)
 }
 
-fn is_labelled_for(pod: &PodView, record: &Record) -> bool {
+pub(super) fn is_labelled_for(pod: &PodView, record: &Record) -> bool {
     pod.marks.labelled_active() && pod.marks.stamp() == Some(record.token)
 }
 

@@ -2,12 +2,17 @@
 
 use std::time::Duration;
 
+use super::has_note;
+use super::marks::{is_labelled_for, is_stamped_for};
+use crate::api::injection::{NOTE_STARTING, NOTE_WARMING};
+use crate::api::names;
+use crate::controller::observe::Observation;
 use crate::lease::{Holder, Moment, Record, RenewalClock};
 
 #[derive(Debug, Default)]
 pub struct Memory {
     pub(super) renewal_clock: Option<RenewalClock>,
-    pub(super) term: Term,
+    pub(super) term: TermMemory,
     /// The epoch of a record that was seen before anyone had held it.
     pub(super) unused_epoch: Option<u64>,
     /// The epoch and token of the latest term whose pod was seen labelled.
@@ -26,7 +31,7 @@ pub struct Memory {
 
 /// What is forgotten when the token changes.
 #[derive(Debug, Default)]
-pub(super) struct Term {
+pub(super) struct TermMemory {
     /// The epoch and the token.
     id: (u64, u64),
     /// Whether the pods have been listed since this term was seen.
@@ -39,19 +44,25 @@ pub(super) struct Term {
 }
 
 impl Memory {
-    pub(super) fn observe(&mut self, record: &Record, confirmed: bool, now: Moment) {
+    pub(super) fn observe(&mut self, seen: &Observation, record: &Record, now: Moment) {
         self.renewal_clock.get_or_insert_with(|| RenewalClock::new(record, now)).observe(record, now);
         if self.term.id != (record.epoch, record.token) {
-            self.term = Term { id: (record.epoch, record.token), ..Term::default() };
+            self.term = TermMemory { id: (record.epoch, record.token), ..TermMemory::default() };
         }
-        self.term.listed |= confirmed;
+        self.term.listed |= seen.confirmed;
         if record.holder == Holder::Free && record.token == 0 {
             self.unused_epoch = Some(record.epoch);
         }
-    }
-
-    pub(super) fn note_labelled(&mut self, record: &Record, now: Moment) {
-        if self.labelled.replace(self.term.id) != Some((record.epoch, record.token)) {
+        let Some(pod) = seen.holder_pod(record) else { return };
+        let since = |known: Option<Moment>, holds: bool| holds.then(|| known.unwrap_or(now));
+        let is_excused = has_note(record, NOTE_STARTING) || has_note(record, NOTE_WARMING);
+        let is_demoting = is_stamped_for(pod, record) && pod.marks.has_role(names::DEMOTING);
+        self.term.unready_since = since(self.term.unready_since, !pod.ready && !is_excused);
+        self.term.terminating_since = since(self.term.terminating_since, pod.terminating());
+        self.term.demoting_since = since(self.term.demoting_since, is_demoting);
+        if is_labelled_for(pod, record)
+            && self.labelled.replace(self.term.id) != Some((record.epoch, record.token))
+        {
             self.term.gap = self.vacant_since.take().map(|since| now.since(since));
         }
     }

@@ -10,114 +10,120 @@ use k8s_openapi::api::discovery::v1::{Endpoint, EndpointConditions, EndpointPort
 use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 use kube::ResourceExt;
 
-use super::{Planner, RECHECK, Write, has_note};
+use super::{FollowUp, Inputs, RECHECK, Write, has_note};
 use crate::api::conditions::{Finding, Reason};
 use crate::api::injection::NOTE_STARTING;
 use crate::controller::observe::{FAMILIES, PodView, Route, ServiceView};
 use crate::lease::{Holder, Record};
 
-impl<'a> Planner<'a> {
-    pub(super) fn route_service(&mut self, record: Option<&Record>) -> Vec<Write> {
-        let service = self.spec.service.as_deref().and_then(|name| match self.usable_service(name) {
-            Ok(service) => {
-                self.report.service =
-                    Some(Reason::Routed.because(format!("Service {name} follows the active pod")));
-                Some((name, service))
-            }
-            Err(finding) => {
-                self.report.service = Some(finding);
-                None
-            }
-        });
-        let record = record.filter(|record| record.holder != Holder::Unknown);
-        let mut writes = Vec::new();
-        for (index, family) in FAMILIES.into_iter().enumerate() {
-            let present = self.seen.slices[index].as_deref();
-            let route = match (
-                service.filter(|(_, service)| service.families.iter().any(|its| its == family)),
-                record,
-            ) {
+pub struct Routing {
+    pub writes: Vec<Write>,
+    /// For the ServiceRouted condition, if a Service is named.
+    pub finding: Option<Finding>,
+    pub follow_up: FollowUp,
+}
+
+pub(super) fn route_service(inputs: &Inputs, record: Option<&Record>) -> Routing {
+    let (service, mut finding) =
+        match inputs.spec.service.as_deref().map(|name| (name, usable_service(inputs, name))) {
+            Some((name, Ok(service))) => (
+                Some((name, service)),
+                Some(Reason::Routed.because(format!("Service {name} follows the active pod"))),
+            ),
+            Some((_, Err(finding))) => (None, Some(finding)),
+            None => (None, None),
+        };
+    let record = record.filter(|record| record.holder != Holder::Unknown);
+    let mut writes = Vec::new();
+    for (index, family) in FAMILIES.into_iter().enumerate() {
+        let present = inputs.seen.slices[index].as_deref();
+        let route =
+            match (service.filter(|(_, service)| service.families.iter().any(|its| its == family)), record) {
                 (None, _) => None,
                 // Whoever had the traffic is still the best guess.
                 (Some(_), None) => continue,
-                (Some((name, service)), Some(record)) => Some(self.route(name, service, index, record)),
-            };
-            let adopted = present.is_none_or(|slice| slice.owner == self.seen.workload.uid());
-            if present.map(|slice| &slice.route) != route.as_ref() || !adopted {
-                writes.push(Write::Slice(index, route));
-            }
-        }
-        writes
-    }
-
-    fn usable_service(&mut self, name: &str) -> Result<&'a ServiceView, Finding> {
-        let unusable =
-            |why: &str| Err(Reason::ServiceUnusable.because(format!("Service {name} {why}; name another")));
-        let Some(service) = &self.seen.service else {
-            return Err(Reason::ServiceMissing
-                .because(format!("Service {name} does not exist; create it, without a selector")));
-        };
-        if service.has_selector {
-            let message = format!(
-                "Service {name} has a selector, so Kubernetes keeps its endpoints; remove the selector"
-            );
-            Err(Reason::ServiceHasSelector.because(message))
-        } else if service.families.is_empty() {
-            unusable("is an ExternalName")
-        } else if (self.namespace, name) == ("default", "kubernetes") {
-            unusable("is the API server's")
-        } else if let Some(rival) = &self.seen.service_rival {
-            self.due(self.clock.now + RECHECK);
-            unusable(&format!("is routed by SingletonWorkload {rival}"))
-        } else {
-            Ok(service)
-        }
-    }
-
-    fn route(&mut self, name: &str, service: &ServiceView, family: usize, record: &Record) -> Route {
-        let holder = self.holder_pod(record);
-        let mut ports = Vec::new();
-        for port in &service.ports {
-            match (endpoint_port(port, holder.map(|pod| &*pod.view)), holder) {
-                (Ok(port), _) => ports.push(port),
-                (Err(target), Some(pod)) => {
-                    let message =
-                        format!("pod {} has no port named {target}, which Service {name} targets", pod.name);
-                    self.report.service = Some(Reason::PortMissing.because(message));
+                (Some((name, service)), Some(record)) => {
+                    let (route, missing_port) = route(inputs, name, service, index, record);
+                    finding = missing_port.or(finding);
+                    Some(route)
                 }
-                (Err(_), None) => {}
-            }
+            };
+        let adopted = present.is_none_or(|slice| slice.owner == inputs.seen.workload.uid());
+        if present.map(|slice| &slice.route) != route.as_ref() || !adopted {
+            writes.push(Write::Slice(index, route));
         }
-        let endpoint = holder.and_then(|pod| {
-            let of_family = |address: &&IpAddr| address.is_ipv6() == (FAMILIES[family] == "IPv6");
-            let addresses = vec![pod.addresses.iter().find(of_family)?.to_string()];
-            let mut routed = self.seen.slices[family].iter().flat_map(|slice| &slice.route.endpoints);
-            let kept = routed.find(|endpoint| endpoint.addresses == addresses);
-            if let Some(kept) = kept.filter(|_| pod.terminating() || record.step_down_request().is_some()) {
-                return Some(kept.clone());
-            }
-            let serving = pod.ready && !has_note(record, NOTE_STARTING);
-            let ready = Some(serving || service.publishes_unready);
-            Some(Endpoint {
-                addresses,
-                conditions: Some(EndpointConditions {
-                    ready,
-                    serving: Some(serving),
-                    terminating: Some(false),
-                }),
-                node_name: pod.node.clone(),
-                target_ref: Some(ObjectReference {
-                    kind: Some("Pod".into()),
-                    namespace: Some(self.namespace.into()),
-                    name: Some(pod.name.clone()),
-                    uid: Some(pod.uid.clone()),
-                    ..ObjectReference::default()
-                }),
-                ..Endpoint::default()
-            })
-        });
-        Route { service: name.into(), ports, endpoints: Vec::from_iter(endpoint) }
     }
+    let recheck_at = inputs.seen.service_rival.as_ref().map(|_| inputs.clock.now + RECHECK);
+    Routing { writes, finding, follow_up: inputs.wake_at(recheck_at) }
+}
+
+fn usable_service<'a>(inputs: &Inputs<'a>, name: &str) -> Result<&'a ServiceView, Finding> {
+    let unusable =
+        |why: &str| Err(Reason::ServiceUnusable.because(format!("Service {name} {why}; name another")));
+    let Some(service) = &inputs.seen.service else {
+        return Err(Reason::ServiceMissing
+            .because(format!("Service {name} does not exist; create it, without a selector")));
+    };
+    if service.has_selector {
+        let message =
+            format!("Service {name} has a selector, so Kubernetes keeps its endpoints; remove the selector");
+        Err(Reason::ServiceHasSelector.because(message))
+    } else if service.families.is_empty() {
+        unusable("is an ExternalName")
+    } else if (inputs.namespace, name) == ("default", "kubernetes") {
+        unusable("is the API server's")
+    } else if let Some(rival) = &inputs.seen.service_rival {
+        unusable(&format!("is routed by SingletonWorkload {rival}"))
+    } else {
+        Ok(service)
+    }
+}
+
+fn route(
+    inputs: &Inputs,
+    name: &str,
+    service: &ServiceView,
+    family: usize,
+    record: &Record,
+) -> (Route, Option<Finding>) {
+    let holder = inputs.holder_pod(record);
+    let (mut ports, mut missing_port) = (Vec::new(), None);
+    for port in &service.ports {
+        match (endpoint_port(port, holder.map(|pod| &*pod.view)), holder) {
+            (Ok(port), _) => ports.push(port),
+            (Err(target), Some(pod)) => {
+                let message =
+                    format!("pod {} has no port named {target}, which Service {name} targets", pod.name);
+                missing_port = Some(Reason::PortMissing.because(message));
+            }
+            (Err(_), None) => {}
+        }
+    }
+    let endpoint = holder.and_then(|pod| {
+        let of_family = |address: &&IpAddr| address.is_ipv6() == (FAMILIES[family] == "IPv6");
+        let addresses = vec![pod.addresses.iter().find(of_family)?.to_string()];
+        let mut routed = inputs.seen.slices[family].iter().flat_map(|slice| &slice.route.endpoints);
+        let kept = routed.find(|endpoint| endpoint.addresses == addresses);
+        if let Some(kept) = kept.filter(|_| pod.terminating() || record.step_down_request().is_some()) {
+            return Some(kept.clone());
+        }
+        let serving = pod.ready && !has_note(record, NOTE_STARTING);
+        let ready = Some(serving || service.publishes_unready);
+        Some(Endpoint {
+            addresses,
+            conditions: Some(EndpointConditions { ready, serving: Some(serving), terminating: Some(false) }),
+            node_name: pod.node.clone(),
+            target_ref: Some(ObjectReference {
+                kind: Some("Pod".into()),
+                namespace: Some(inputs.namespace.into()),
+                name: Some(pod.name.clone()),
+                uid: Some(pod.uid.clone()),
+                ..ObjectReference::default()
+            }),
+            ..Endpoint::default()
+        })
+    });
+    (Route { service: name.into(), ports, endpoints: Vec::from_iter(endpoint) }, missing_port)
 }
 
 /// Fails with the name of a target port that the pod does not have.

@@ -6,7 +6,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use k8s_openapi::jiff::Timestamp;
 use kube::ResourceExt;
 
-use super::{Notice, Planner, RECHECK, Write, events, has_note};
+use super::{FollowUp, Inputs, Notice, RECHECK, Write, events, has_note, lease, line};
 use crate::api::conditions::{
     BLOCKED, Finding, PROGRESSING, READY, Reason, SERVICE_ROUTED, Setter, whole_seconds,
 };
@@ -14,129 +14,150 @@ use crate::api::injection::NOTE_STARTING;
 use crate::api::{Handoff, SingletonWorkloadStatus as Status, names};
 use crate::lease::Record;
 
-impl Planner<'_> {
-    /// The new status, if it differs.
-    pub(super) fn status(&mut self, record: Option<&Record>) -> Option<Write> {
-        // A Lease that is being created again says nothing yet.
-        if record.is_none() && self.report.blocked.is_none() && self.memory.refused.is_none() {
-            return None;
-        }
-        let old = self.old_status().cloned().unwrap_or_default();
-        let generation = self.seen.workload.metadata.generation;
-        let mut status = Status { observed_generation: generation, ..old.clone() };
-        record.inspect(|record| self.describe(record, &mut status));
+/// What the other stages have to say.
+pub struct Findings {
+    pub progressing: Option<Finding>,
+    pub blocked: Option<Finding>,
+    pub refusal: Option<String>,
+    pub service: Option<Finding>,
+}
 
-        let refused = self.memory.refused.clone().map(|message| Reason::WriteRefused.because(message));
-        let blocked = self.report.blocked.take().or(refused);
-        let ready = self.readiness(record, blocked.as_ref());
-        let progressing = self.progress(&old, &status);
-        let mut setter = Setter { conditions: &mut status.conditions, generation, now: self.clock.wall };
-        setter.set(READY, ready.reason == Reason::Active, ready);
-        setter.set(PROGRESSING, progressing.reason == Reason::Demoting, progressing);
-        setter.set(BLOCKED, blocked.is_some(), blocked.unwrap_or_else(|| Reason::Settled.because("")));
-        match self.report.service.take() {
-            Some(finding) => setter.set(SERVICE_ROUTED, finding.reason == Reason::Routed, finding),
-            None => status.conditions.retain(|condition| condition.type_ != SERVICE_ROUTED),
-        }
-        (status != old).then(|| {
-            let notices = events::between(&old, &status);
-            Write::Status(Box::new(status), notices)
-        })
+/// The new status, if it differs.
+pub(super) fn update(
+    inputs: &Inputs,
+    record: Option<&Record>,
+    findings: Findings,
+) -> (Option<Write>, FollowUp) {
+    // A Lease that is being created again says nothing yet.
+    if record.is_none() && findings.blocked.is_none() && inputs.memory.refused.is_none() {
+        return Default::default();
+    }
+    let old = inputs.old_status().cloned().unwrap_or_default();
+    let generation = inputs.seen.workload.metadata.generation;
+    let mut status = Status { observed_generation: generation, ..old.clone() };
+    let mut follow_up = inputs.wake_at(inputs.seen.contested.first().map(|_| inputs.clock.now + RECHECK));
+    if let Some(record) = record {
+        let (lease, lease_follow_up) = lease::status(inputs, record);
+        status = describe(inputs, record, Status { lease, ..status });
+        follow_up |= lease_follow_up;
     }
 
-    fn describe(&mut self, record: &Record, status: &mut Status) {
-        let holder = record.member();
-        let standbys = self.standbys(record);
-        let terms = Some(&record.terms).filter(|_| holder.is_some() && self.spec.mode.has_agent());
-        let witnesses = terms
-            .iter()
-            .flat_map(|terms| &terms.witnesses)
-            .filter_map(|uid| self.seen.pods.iter().find(|pod| pod.uid == *uid).map(|pod| pod.name.clone()));
-        status.active_pod = holder.map(|holder| holder.name.clone());
-        status.active_node = holder.map(|holder| holder.node.clone()).filter(|node| !node.is_empty());
-        status.since = holder.map(|_| time(record.acquired_at));
-        status.standbys = standbys.len().try_into().ok();
-        status.line = standbys.iter().take(Status::MAX_LINE).map(|pod| pod.name.clone()).collect();
-        status.witnesses = witnesses.take(Status::MAX_LINE).collect();
-        status.failover_time = terms.map(|terms| terms.takeover().into());
-        status.outage_tolerance = terms.map(|terms| terms.duration.into());
-        status.lease = self.lease_status(record);
-
-        let span = |gap: u64| Duration::from_millis(gap.min(u32::MAX.into())).into();
-        match (holder.zip(record.last.as_ref()), status.handoffs.first_mut()) {
-            (Some((holder, last)), _) if status.token < Some(record.token) => {
-                let measured = self.memory.term.gap.map(|gap| gap.as_millis().try_into().unwrap_or(u64::MAX));
-                let handoff = Handoff {
-                    time: time(record.acquired_at),
-                    from: Some(last.name.clone()),
-                    to: holder.name.clone(),
-                    token: record.token,
-                    reason: last.reason.to_string(),
-                    gap: last.gap_ms.or(measured).map(span),
-                };
-                status.handoffs.insert(0, handoff);
-                status.handoffs.truncate(Status::MAX_HANDOFFS);
-            }
-            // An agent learns how long its claim took only after it has written it.
-            (Some((_, last)), Some(latest)) if latest.token == record.token => {
-                latest.gap = last.gap_ms.map(span).or(latest.gap);
-            }
-            _ => {}
-        }
-        status.token = status.token.max(Some(record.token).filter(|token| *token > 0));
+    let refused = inputs.memory.refused.clone().map(|message| Reason::WriteRefused.because(message));
+    let blocked = findings.blocked.or(refused);
+    let ready = readiness(inputs, record, blocked.as_ref().or(findings.progressing.as_ref()));
+    let progressing = progress(inputs, &old, &status, findings.refusal, findings.progressing);
+    let mut setter = Setter { conditions: &mut status.conditions, generation, now: inputs.clock.wall };
+    setter.set(READY, ready.reason == Reason::Active, ready);
+    setter.set(PROGRESSING, progressing.reason == Reason::Demoting, progressing);
+    setter.set(BLOCKED, blocked.is_some(), blocked.unwrap_or_else(|| Reason::Settled.because("")));
+    match findings.service {
+        Some(finding) => setter.set(SERVICE_ROUTED, finding.reason == Reason::Routed, finding),
+        None => status.conditions.retain(|condition| condition.type_ != SERVICE_ROUTED),
     }
+    let write = (status != old).then(|| {
+        let notices = events::between(&old, &status);
+        Write::Status(Box::new(status), notices)
+    });
+    (write, follow_up)
+}
 
-    /// The first thing that keeps the workload from being Ready.
-    fn readiness(&mut self, record: Option<&Record>, blocked: Option<&Finding>) -> Finding {
-        if let Some((pod, manager)) = self.seen.contested.first() {
-            self.due(self.clock.now + RECHECK);
-            return Reason::SelectorOverlap.because(format!(
-                "pod {} is selected, but SingletonWorkload {manager} manages it. Delete one of the two, or give \
-                 their pods different labels",
-                pod.name
-            ));
+fn describe(inputs: &Inputs, record: &Record, mut status: Status) -> Status {
+    let holder = record.member();
+    let standbys = line::standbys(inputs, record);
+    let terms = Some(&record.terms).filter(|_| holder.is_some() && inputs.spec.mode.has_agent());
+    let witnesses = terms
+        .iter()
+        .flat_map(|terms| &terms.witnesses)
+        .filter_map(|uid| inputs.seen.pods.iter().find(|pod| pod.uid == *uid).map(|pod| pod.name.clone()));
+    status.active_pod = holder.map(|holder| holder.name.clone());
+    status.active_node = holder.map(|holder| holder.node.clone()).filter(|node| !node.is_empty());
+    status.since = holder.map(|_| time(record.acquired_at));
+    status.standbys = standbys.len().try_into().ok();
+    status.line = standbys.iter().take(Status::MAX_LINE).map(|pod| pod.name.clone()).collect();
+    status.witnesses = witnesses.take(Status::MAX_LINE).collect();
+    status.failover_time = terms.map(|terms| terms.takeover().into());
+    status.outage_tolerance = terms.map(|terms| terms.duration.into());
+
+    let span = |gap: u64| Duration::from_millis(gap.min(u32::MAX.into())).into();
+    match (holder.zip(record.last.as_ref()), status.handoffs.first_mut()) {
+        (Some((holder, last)), _) if status.token < Some(record.token) => {
+            let measured = inputs.memory.term.gap.map(|gap| gap.as_millis().try_into().unwrap_or(u64::MAX));
+            let handoff = Handoff {
+                time: time(record.acquired_at),
+                from: Some(last.name.clone()),
+                to: holder.name.clone(),
+                token: record.token,
+                reason: last.reason.to_string(),
+                gap: last.gap_ms.or(measured).map(span),
+            };
+            status.handoffs.insert(0, handoff);
+            status.handoffs.truncate(Status::MAX_HANDOFFS);
         }
-        if let Some(finding) = blocked.or(self.report.progressing.as_ref()) {
-            return finding.clone();
+        // An agent learns how long its claim took only after it has written it.
+        (Some((_, last)), Some(latest)) if latest.token == record.token => {
+            latest.gap = last.gap_ms.map(span).or(latest.gap);
         }
-        let starting = record.is_some_and(|record| has_note(record, NOTE_STARTING));
-        match record.and_then(|record| self.holder_pod(record)) {
-            _ if self.suspended() => Reason::Suspended.because("spec.suspend is true, so nobody is active"),
-            Some(pod) if !pod.marks.labelled_active() => {
-                Reason::Electing.because(format!("promoting pod {}", pod.name))
-            }
-            Some(pod) if starting => {
-                Reason::ActivePodUnready.because(format!("pod {} is active and starting", pod.name))
-            }
-            Some(pod) if !pod.ready => {
-                Reason::ActivePodUnready.because(format!("pod {} is active but not Ready", pod.name))
-            }
-            Some(pod) => Reason::Active.because(format!("pod {} is active", pod.name)),
-            None if record.is_some_and(|record| !self.standbys(record).is_empty()) => {
-                Reason::Electing.because("waiting for a standby to take the role")
-            }
-            None => {
-                let wanted = if self.spec.mode.has_agent() { "running" } else { "Ready" };
-                let selector = self.seen.workload.selector().to_string();
-                Reason::NoCandidate.because(format!("no {wanted} pod matches the selector {selector:.512}"))
-            }
+        _ => {}
+    }
+    status.token = status.token.max(Some(record.token).filter(|token| *token > 0));
+    status
+}
+
+/// The first thing that keeps the workload from being Ready.
+fn readiness(inputs: &Inputs, record: Option<&Record>, obstacle: Option<&Finding>) -> Finding {
+    if let Some((pod, manager)) = inputs.seen.contested.first() {
+        return Reason::SelectorOverlap.because(format!(
+            "pod {} is selected, but SingletonWorkload {manager} manages it. Delete one of the two, or give \
+             their pods different labels",
+            pod.name
+        ));
+    }
+    if let Some(finding) = obstacle {
+        return finding.clone();
+    }
+    let starting = record.is_some_and(|record| has_note(record, NOTE_STARTING));
+    match record.and_then(|record| inputs.holder_pod(record)) {
+        _ if inputs.suspended() => Reason::Suspended.because("spec.suspend is true, so nobody is active"),
+        Some(pod) if !pod.marks.labelled_active() => {
+            Reason::Electing.because(format!("promoting pod {}", pod.name))
+        }
+        Some(pod) if starting => {
+            Reason::ActivePodUnready.because(format!("pod {} is active and starting", pod.name))
+        }
+        Some(pod) if !pod.ready => {
+            Reason::ActivePodUnready.because(format!("pod {} is active but not Ready", pod.name))
+        }
+        Some(pod) => Reason::Active.because(format!("pod {} is active", pod.name)),
+        None if record.is_some_and(|record| !line::standbys(inputs, record).is_empty()) => {
+            Reason::Electing.because("waiting for a standby to take the role")
+        }
+        None => {
+            let wanted = if inputs.spec.mode.has_agent() { "running" } else { "Ready" };
+            let selector = inputs.seen.workload.selector().to_string();
+            Reason::NoCandidate.because(format!("no {wanted} pod matches the selector {selector:.512}"))
         }
     }
+}
 
-    /// A refusal is shown until the next request or handoff.
-    fn progress(&mut self, old: &Status, new: &Status) -> Finding {
-        let asked = [names::HANDOFF, names::FORCE]
-            .iter()
-            .any(|name| self.seen.workload.annotations().contains_key(*name));
-        let shown =
-            old.condition(PROGRESSING).filter(|shown| shown.reason == Reason::HandoffRefused.to_string());
-        let lasting = shown.filter(|_| !asked && old.token == new.token).map(|shown| shown.message.clone());
-        let refused = |message| Reason::HandoffRefused.because(message);
-        (self.report.refusal.take().map(refused))
-            .or(self.report.progressing.take())
-            .or(lasting.map(refused))
-            .unwrap_or_else(|| Reason::Settled.because(""))
-    }
+/// A refusal is shown until the next request or handoff.
+fn progress(
+    inputs: &Inputs,
+    old: &Status,
+    new: &Status,
+    refusal: Option<String>,
+    progressing: Option<Finding>,
+) -> Finding {
+    let asked = [names::HANDOFF, names::FORCE]
+        .iter()
+        .any(|name| inputs.seen.workload.annotations().contains_key(*name));
+    let shown = old.condition(PROGRESSING).filter(|shown| shown.reason == Reason::HandoffRefused.to_string());
+    let lasting = shown.filter(|_| !asked && old.token == new.token).map(|shown| shown.message.clone());
+    let refused = |message| Reason::HandoffRefused.because(message);
+    refusal
+        .map(refused)
+        .or(progressing)
+        .or(lasting.map(refused))
+        .unwrap_or_else(|| Reason::Settled.because(""))
 }
 
 fn time(unix_ms: u64) -> Time {

@@ -1,0 +1,78 @@
+//! What the agents need: rights to their own Lease and state, and the key for their heartbeats.
+
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use k8s_openapi::api::rbac::v1::{PolicyRule, Subject};
+use kube::ResourceExt;
+
+use super::{FollowUp, Inputs, Write};
+use crate::api::conditions::{Finding, Reason};
+use crate::controller::observe::Life;
+use crate::lease::Record;
+
+/// The controller may not read Secrets. It learns that one is missing by creating it, while a pod waits.
+const SECRET_RETRY: Duration = Duration::from_secs(10);
+
+pub(super) fn grant(
+    inputs: &Inputs,
+    record: Option<&Record>,
+    blocked: Option<&Finding>,
+) -> (Vec<Write>, FollowUp) {
+    let mut writes = Vec::new();
+    let (role, binding, uid) = (&inputs.seen.role, &inputs.seen.binding, inputs.seen.workload.uid());
+    if !inputs.spec.mode.has_agent() {
+        return Default::default();
+    } else if record.is_none() {
+        // Naming a workload after someone's Lease must not give access to it.
+        let taken = blocked.is_some_and(|blocked| blocked.reason == Reason::LeaseTaken);
+        let bound = binding.as_ref().is_some_and(|binding| !binding.subjects.is_empty());
+        return (Vec::from_iter((taken && bound).then_some(Write::Binding(Vec::new()))), FollowUp::default());
+    }
+
+    let rules = rules(inputs.name);
+    if role.as_ref().is_none_or(|role| role.rules != rules || role.owner != uid) {
+        writes.push(Write::Role(rules));
+    }
+    let pods: Vec<_> =
+        inputs.seen.pods.iter().filter(|pod| pod.has_agent_of(inputs.name) && pod.may_run()).collect();
+    let accounts: BTreeSet<_> = pods.iter().map(|pod| &pod.service_account).collect();
+    let subjects: Vec<_> = accounts.into_iter().map(|name| subject(inputs, name)).collect();
+    // Kubernetes checks a binding against its Role, so that comes first.
+    if writes.is_empty()
+        && binding.as_ref().is_none_or(|bound| bound.subjects != subjects || bound.owner != uid)
+    {
+        writes.push(Write::Binding(subjects));
+    }
+    let awaited =
+        pods.iter().any(|pod| pod.life == Life::Pending && pod.node.is_some() && pod.addresses.is_empty());
+    let retry_at = inputs.memory.secret_seen_at.filter(|_| awaited).map(|seen_at| seen_at + SECRET_RETRY);
+    if inputs.memory.secret_seen_at.is_none() || inputs.is_past(retry_at) {
+        writes.push(Write::Secret);
+    }
+    (writes, inputs.wake_at(retry_at))
+}
+
+fn subject(inputs: &Inputs, account: &str) -> Subject {
+    Subject {
+        kind: "ServiceAccount".into(),
+        name: account.into(),
+        namespace: Some(inputs.namespace.into()),
+        api_group: None,
+    }
+}
+
+fn rules(workload: &str) -> Vec<PolicyRule> {
+    let rule = |group: &str, resource: &str, verbs: &[&str]| PolicyRule {
+        api_groups: Some(vec![group.into()]),
+        resources: Some(vec![resource.into()]),
+        resource_names: Some(vec![workload.into()]),
+        verbs: verbs.iter().map(ToString::to_string).collect(),
+        non_resource_urls: None,
+    };
+    vec![
+        rule("coordination.k8s.io", "leases", &["get", "watch", "patch"]),
+        // A server-side apply names its object, so this allows creating that one only.
+        rule("singleton.rs", "singletonstates", &["get", "watch", "create", "patch"]),
+    ]
+}
