@@ -54,7 +54,7 @@ pub async fn run(connection: &Connection, args: Args) -> anyhow::Result<ExitCode
             bail!("no pod of {name} is active, so there is nothing to hand off: {cause}");
         }
         let from = status.active_pod.as_deref();
-        let request = Request { token: status.token.unwrap_or_default(), from, to, force: args.force };
+        let request = Handoff { token: status.token.unwrap_or_default(), from, to, force: args.force };
         request.send(&workloads, name).await?;
         let holder = from.map_or("the holder".into(), |pod| format!("pod {pod}"));
         progress.show(if args.force {
@@ -81,14 +81,14 @@ pub async fn run(connection: &Connection, args: Args) -> anyhow::Result<ExitCode
 }
 
 /// A request names the term that it ends, so it cannot hit a pod that has just taken over.
-struct Request<'a> {
+struct Handoff<'a> {
     token: u64,
     from: Option<&'a str>,
     to: Option<&'a str>,
     force: bool,
 }
 
-impl Request<'_> {
+impl Handoff<'_> {
     async fn send(&self, workloads: &Api<SingletonWorkload>, name: &str) -> anyhow::Result<()> {
         let token = self.token.to_string();
         let mut annotations = json!({});

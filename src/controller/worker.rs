@@ -13,9 +13,9 @@ use tokio::task::{Id, JoinSet};
 use tracing::{Instrument, debug, error, error_span, warn};
 
 use super::Context;
-use super::apply::{Applied, Applier, Failure};
+use super::apply::{Applied, Applier, ApplyError};
 use super::metrics::Series;
-use super::observe::{Key, LeaseView, Observation, PodView, Seen, WorkloadView};
+use super::observe::{Key, LeaseView, PodView, Seen, Snapshot, WorkloadView};
 use super::plan::{self, Clock, Memory, Target, Write};
 use crate::clock;
 use crate::lease::Moment;
@@ -29,7 +29,7 @@ const LASTING_FAILURES: u32 = 3;
 
 /// Starts and wakes the workers. Dropping the future stops them all.
 pub async fn supervise(context: Arc<Context>) {
-    let mut alarms: HashMap<Key, Arc<Notify>> = HashMap::new();
+    let mut wakers: HashMap<Key, Arc<Notify>> = HashMap::new();
     let mut keys: HashMap<Id, Key> = HashMap::new();
     let mut tasks = JoinSet::new();
     let following = context.cache.follow();
@@ -39,7 +39,7 @@ pub async fn supervise(context: Arc<Context>) {
             Some(ended) = tasks.join_next_with_id() => {
                 let id = ended.as_ref().map_or_else(|failure| failure.id(), |(id, ())| *id);
                 let Some(key) = keys.remove(&id) else { continue };
-                alarms.remove(&key);
+                wakers.remove(&key);
                 if let Err(failure) = ended {
                     error!(key.namespace, workload = key.name, %failure, "restarting on the next change");
                     continue;
@@ -49,12 +49,12 @@ pub async fn supervise(context: Arc<Context>) {
             }
         };
         for key in touched {
-            if let Some(alarm) = alarms.get(&key) {
-                alarm.notify_one();
+            if let Some(waker) = wakers.get(&key) {
+                waker.notify_one();
             } else if context.cache.observe(&key).is_some_and(|seen| needs_worker(&seen)) {
-                let alarm = alarms.entry(key.clone()).or_default().clone();
+                let waker = wakers.entry(key.clone()).or_default().clone();
                 let span = error_span!("workload", namespace = key.namespace, name = key.name);
-                let task = tasks.spawn(Worker::new(context.clone(), key.clone()).run(alarm).instrument(span));
+                let task = tasks.spawn(Worker::new(context.clone(), key.clone()).run(waker).instrument(span));
                 keys.insert(task.id(), key);
             }
         }
@@ -102,7 +102,7 @@ impl Worker {
         }
     }
 
-    async fn run(mut self, alarm: Arc<Notify>) {
+    async fn run(mut self, waker: Arc<Notify>) {
         while let Some(seen) = self.context.cache.observe(&self.key).filter(needs_worker) {
             self.context.metrics.count_reconcile();
             // Boxed, so that a thousand idle workers do not each keep room for their requests.
@@ -115,14 +115,14 @@ impl Worker {
             let pause = FIRST_RETRY.saturating_mul(2_u32.saturating_pow(self.failures)).min(SLOWEST_RETRY);
             let retry = pass.failed.then(|| clock::now() + pause);
             tokio::select! {
-                () = alarm.notified() => {}
+                () = waker.notified() => {}
                 () = clock::sleep_until(pass.wake.into_iter().chain(retry).min()) => {}
             }
         }
     }
 
     /// Takes the plan's first step and plans again, until nothing is left that can be done.
-    async fn reconcile(&mut self, mut seen: Box<Observation>) -> Pass {
+    async fn reconcile(&mut self, mut seen: Box<Snapshot>) -> Pass {
         let mut refused: Vec<(Target, String)> = Vec::new();
         for _ in 0..MAX_STEPS {
             let plan = self.plan(&mut seen);
@@ -146,9 +146,10 @@ impl Worker {
             for (write, answer) in step.iter().zip(answers) {
                 match answer.inspect_err(|failure| self.note(&write.target(), failure)) {
                     Ok(applied) => read = self.learn(&seen, write, applied).or(read),
-                    Err(Failure::Outdated | Failure::Unreachable(_)) => interrupted = true,
+                    Err(ApplyError::Outdated | ApplyError::Unreachable(_)) => interrupted = true,
                     Err(failure) => {
-                        self.memory.namespace_terminating |= matches!(failure, Failure::NamespaceTerminating);
+                        self.memory.namespace_terminating |=
+                            matches!(failure, ApplyError::NamespaceTerminating);
                         refused.push((write.target(), failure.to_string()));
                     }
                 }
@@ -176,7 +177,7 @@ impl Worker {
         true
     }
 
-    fn plan(&mut self, seen: &mut Observation) -> plan::Plan {
+    fn plan(&mut self, seen: &mut Snapshot) -> plan::Plan {
         if self.uid != seen.workload.metadata.uid {
             (self.uid, self.memory) = (seen.workload.metadata.uid.clone(), Memory::default());
         }
@@ -195,7 +196,7 @@ impl Worker {
     }
 
     /// Returns the observation to plan from next, if the request made one.
-    fn learn(&mut self, seen: &Observation, write: &Write, applied: Applied) -> Option<Box<Observation>> {
+    fn learn(&mut self, seen: &Snapshot, write: &Write, applied: Applied) -> Option<Box<Snapshot>> {
         match applied {
             Applied::Read(read) => {
                 self.memory.confirmed_at = Some(clock::now());
@@ -223,12 +224,12 @@ impl Worker {
         else {
             return Pass::default();
         };
-        let (status, notices) = plan::undecodable(error, view.generation, Timestamp::now());
+        let (status, events) = plan::undecodable(error, view.generation, Timestamp::now());
         let patch = Patch::Merge(
             json!({"metadata": {"resourceVersion": view.reference.resource_version}, "status": status}),
         );
         let applier = self.applier();
-        let reported = applier.bounded(applier.report(&view.reference, &patch, &notices)).await;
+        let reported = applier.bounded(applier.report(&view.reference, &patch, &events)).await;
         self.reported = reported.is_ok().then(|| error.clone());
         self.conclude("status", "the status", reported)
     }
@@ -238,22 +239,22 @@ impl Worker {
         let writes: Vec<_> = orphans.iter().filter_map(plan::release_orphan).collect();
         let released = applier.bounded(async {
             if applier.workload_exists().await? {
-                return Err(Failure::Outdated);
+                return Err(ApplyError::Outdated);
             }
             try_join_all(writes.iter().map(|write| applier.mark(write))).await.map(drop)
         });
         self.conclude("mark", "the pods of a removed workload", released.await)
     }
 
-    fn conclude(&self, action: &'static str, object: &str, outcome: Result<(), Failure>) -> Pass {
+    fn conclude(&self, action: &'static str, object: &str, outcome: Result<(), ApplyError>) -> Pass {
         let failed = outcome
             .inspect_err(|failure| self.note(&Target { action, object: object.into() }, failure))
             .is_err();
         Pass { wake: None, failed }
     }
 
-    fn note(&self, Target { action, object }: &Target, failure: &Failure) {
-        if matches!(failure, Failure::Outdated | Failure::NamespaceTerminating) {
+    fn note(&self, Target { action, object }: &Target, failure: &ApplyError) {
+        if matches!(failure, ApplyError::Outdated | ApplyError::NamespaceTerminating) {
             return debug!(object, %failure, "will plan again");
         }
         self.context.metrics.count_error(action);

@@ -67,15 +67,15 @@ impl Standby {
             Some(vacant_at.max(listed_since) + wait_behind(ahead.try_into().ok()?, step))
         };
         let mut rivals = record.succession();
-        let as_standby =
-            turn(self.vacant_at(record), &rivals, step).map(|at| at + deference(record, me, &rivals));
+        let as_standby = turn(self.vacant_at(record), &rivals, step)
+            .map(|at| at + head_start_of_others(record, me, &rivals));
         let is_next = rivals.first().is_some_and(|first| first.uid == me.uid);
         // A claim on an older record than the holder's could only conflict.
-        let as_heir = self.stop_of(record).filter(|stop| is_next && stop.sequence <= record.sequence);
-        let as_heir = as_heir.map(|stop| stop.heard_at);
+        let as_successor = self.stop_of(record).filter(|stop| is_next && stop.sequence <= record.sequence);
+        let as_successor = as_successor.map(|stop| stop.heard_at);
         rivals.retain(|member| record.terms.witnesses.contains(&member.uid));
         let as_witness = turn(self.last_sign_of_life() + record.terms.failover, &rivals, WITNESS_STEP);
-        as_standby.into_iter().chain(as_witness).chain(as_heir).min()
+        as_standby.into_iter().chain(as_witness).chain(as_successor).min()
     }
 
     /// Returns whether this is news.
@@ -115,7 +115,7 @@ pub(super) fn wait_behind(ahead: u32, step: Duration) -> Duration {
 }
 
 /// After a handoff, its target goes well before the rest, and everyone well before the pod that gave way.
-fn deference(record: &Record, me: &Member, succession: &[&Member]) -> Duration {
+fn head_start_of_others(record: &Record, me: &Member, succession: &[&Member]) -> Duration {
     let request = record.step_down_request();
     let gave_way = record.last.as_ref().is_some_and(|last| {
         last.uid == me.uid

@@ -181,7 +181,7 @@ impl Term {
     }
 
     /// How long to wait for the answer to a renewal: a swallowed strike must leave time for another.
-    pub fn patience(&self, wanted: &Terms, plain: Duration) -> Duration {
+    pub fn renewal_timeout(&self, wanted: &Terms, plain: Duration) -> Duration {
         let current = &self.acknowledged.terms;
         (if current == wanted { plain } else { plain.min(current.takeover()) }) / 4
     }

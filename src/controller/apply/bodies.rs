@@ -11,11 +11,11 @@ use kube::{Resource, ResourceExt};
 use ring::rand::{self, SystemRandom};
 use serde_json::{Value, json};
 
-use super::Failure;
+use super::ApplyError;
 use crate::api::injection::{KEY_FILE, grant_name};
 use crate::api::{SingletonWorkload, names};
 use crate::controller::observe::{HOLDER_DELETION_COST, PodView, Route, slice_name};
-use crate::controller::plan::{Notice, PodWrite, WorkloadEdit};
+use crate::controller::plan::{PodWrite, StatusEvent, WorkloadEdit};
 
 /// The API server refuses a longer note.
 const MAX_NOTE_BYTES: usize = 1024;
@@ -45,9 +45,9 @@ pub fn binding(workload: &SingletonWorkload, subjects: &[Subject]) -> RoleBindin
     RoleBinding { metadata: grant_metadata(workload), role_ref, subjects: Some(subjects.to_vec()) }
 }
 
-pub fn secret(workload: &SingletonWorkload) -> Result<Secret, Failure> {
+pub fn secret(workload: &SingletonWorkload) -> Result<Secret, ApplyError> {
     let key = rand::generate::<[u8; 32]>(&SystemRandom::new());
-    let key = key.map_err(|_| Failure::Refused("the kernel gave no random bytes for a key".into()))?;
+    let key = key.map_err(|_| ApplyError::Refused("the kernel gave no random bytes for a key".into()))?;
     let data = [(KEY_FILE.into(), ByteString(key.expose().into()))].into();
     Ok(Secret { metadata: grant_metadata(workload), data: Some(data), ..Secret::default() })
 }
@@ -82,8 +82,9 @@ pub fn pod(PodWrite { pod, marks, clear_released }: &PodWrite) -> Value {
             names::MANAGED_BY: marks.managed_by,
         },
     });
-    if marks.costly != pod.marks.costly {
-        metadata["annotations"][names::DELETION_COST] = json!(marks.costly.then_some(HOLDER_DELETION_COST));
+    if marks.high_deletion_cost != pod.marks.high_deletion_cost {
+        metadata["annotations"][names::DELETION_COST] =
+            json!(marks.high_deletion_cost.then_some(HOLDER_DELETION_COST));
     }
     if *clear_released {
         metadata["annotations"][names::RELEASED] = Value::Null;
@@ -119,17 +120,17 @@ pub fn eviction(pod: &PodView) -> Value {
     })
 }
 
-pub fn event(workload: &ObjectReference, notice: &Notice, instance: &str) -> Event {
+pub fn event(workload: &ObjectReference, event: &StatusEvent, instance: &str) -> Event {
     Event {
         metadata: ObjectMeta {
             generate_name: workload.name.as_ref().map(|name| format!("{name}-")),
             ..ObjectMeta::default()
         },
         regarding: Some(workload.clone()),
-        type_: Some(if notice.warning { "Warning" } else { "Normal" }.into()),
+        type_: Some(if event.warning { "Warning" } else { "Normal" }.into()),
         action: Some("Reconcile".into()),
-        reason: Some(notice.reason.clone()),
-        note: Some(notice.message[..notice.message.floor_char_boundary(MAX_NOTE_BYTES)].into()),
+        reason: Some(event.reason.clone()),
+        note: Some(event.message[..event.message.floor_char_boundary(MAX_NOTE_BYTES)].into()),
         event_time: Some(MicroTime(Timestamp::now())),
         reporting_controller: Some(names::CONTROLLER.into()),
         reporting_instance: Some(instance[..instance.floor_char_boundary(128)].into()),

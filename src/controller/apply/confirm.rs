@@ -6,17 +6,17 @@ use k8s_openapi::api::coordination::v1::Lease;
 use k8s_openapi::api::core::v1::Pod;
 use kube::api::ListParams;
 
-use super::{Applied, Applier, Failure};
-use crate::controller::observe::{LeaseView, NodeState, Observation, PodView, Seen, Summary};
+use super::{Applied, Applier, ApplyError};
+use crate::controller::observe::{LeaseView, NodeState, PodView, Seen, Snapshot, Summary};
 
 impl Applier<'_> {
     /// The list comes after one sight of the term, so it has every earlier holder. It comes before another,
     /// so no stamp in it can be from a later term.
-    pub(super) async fn confirm(&self, before: &Observation) -> Result<Applied, Failure> {
+    pub(super) async fn confirm(&self, before: &Snapshot) -> Result<Applied, ApplyError> {
         let (cache, key) = (&self.context.cache, self.key);
         let selected = ListParams::default().labels(&before.workload.selector().to_string());
         self.api::<Pod>().list(&selected).await?.iter().for_each(|pod| cache.absorb::<PodView>(pod));
-        let Some(Seen::Present(mut seen)) = cache.observe(key) else { return Err(Failure::Outdated) };
+        let Some(Seen::Present(mut seen)) = cache.observe(key) else { return Err(ApplyError::Outdated) };
 
         let lease = self.api::<Lease>().get_opt(&key.name).await?;
         let view = lease.as_ref().map(LeaseView::of);

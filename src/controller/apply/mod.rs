@@ -16,10 +16,10 @@ use tracing::{info, warn};
 
 use super::Context;
 use super::observe::{
-    BindingView, FAMILIES, Key, LeaseView, Observation, PodView, RoleView, Route, SliceView, Summary,
+    BindingView, FAMILIES, Key, LeaseView, PodView, RoleView, Route, SliceView, Snapshot, Summary,
     WorkloadView, slice_name,
 };
-use super::plan::{LeaseWrite, Notice, PodWrite, Write};
+use super::plan::{LeaseWrite, PodWrite, StatusEvent, Write};
 use crate::api::injection::grant_name;
 use crate::api::names;
 use crate::store::kubernetes::{new_lease, record_patch};
@@ -30,14 +30,14 @@ const REQUEST_TIMEOUT: Duration = Duration::from_secs(5);
 pub enum Applied {
     Done,
     /// The Lease as the API server has it, in an observation.
-    Read(Box<Observation>),
+    Read(Box<Snapshot>),
     SecretExists,
     /// A PodDisruptionBudget forbids the eviction.
     EvictionRefused(String),
 }
 
 #[derive(Debug, thiserror::Error)]
-pub enum Failure {
+pub enum ApplyError {
     /// The plan rested on an outdated observation.
     #[error("the object has changed")]
     Outdated,
@@ -49,7 +49,7 @@ pub enum Failure {
     Unreachable(String),
 }
 
-impl From<kube::Error> for Failure {
+impl From<kube::Error> for ApplyError {
     fn from(error: kube::Error) -> Self {
         match error {
             kube::Error::Api(status) if matches!(status.code, 404 | 409) => Self::Outdated,
@@ -82,14 +82,17 @@ pub struct Applier<'a> {
 
 impl Applier<'_> {
     /// Bounds the number of requests in flight, and the time that each takes.
-    pub async fn bounded<T>(&self, request: impl Future<Output = Result<T, Failure>>) -> Result<T, Failure> {
+    pub async fn bounded<T>(
+        &self,
+        request: impl Future<Output = Result<T, ApplyError>>,
+    ) -> Result<T, ApplyError> {
         let _permit = self.context.requests.acquire().await;
         let silence =
-            || Failure::Unreachable(format!("no answer from the API server in {REQUEST_TIMEOUT:?}"));
+            || ApplyError::Unreachable(format!("no answer from the API server in {REQUEST_TIMEOUT:?}"));
         tokio::time::timeout(REQUEST_TIMEOUT, request).await.unwrap_or_else(|_| Err(silence()))
     }
 
-    pub async fn apply(&self, seen: &Observation, write: &Write) -> Result<Applied, Failure> {
+    pub async fn apply(&self, seen: &Snapshot, write: &Write) -> Result<Applied, ApplyError> {
         let (workload, name) = (&*seen.workload, &self.key.name);
         match write {
             Write::Confirm => return self.confirm(seen).await,
@@ -121,19 +124,19 @@ impl Applier<'_> {
                     self.context.cache.forget::<WorkloadView>(&self.key.namespace, name, version);
                 }
             }
-            Write::Status(status, notices) => {
+            Write::Status(status, events) => {
                 let operations = json!([
                     {"op": "replace", "path": "/metadata/resourceVersion", "value": workload.metadata.resource_version},
                     {"op": "add", "path": "/status", "value": status},
                 ]);
                 let patch = Patch::Json(serde_json::from_value(operations).map_err(kube::Error::SerdeError)?);
-                self.report(&workload.object_ref(&()), &patch, notices).await?;
+                self.report(&workload.object_ref(&()), &patch, events).await?;
             }
         }
         Ok(Applied::Done)
     }
 
-    pub async fn mark(&self, write: &PodWrite) -> Result<(), Failure> {
+    pub async fn mark(&self, write: &PodWrite) -> Result<(), ApplyError> {
         let PodWrite { pod, marks, .. } = write;
         self.patch::<PodView>(&pod.name, &pod.version, bodies::pod(write)).await?;
         if marks.role != pod.marks.role && (marks.told_active() || pod.marks.told_active()) {
@@ -147,30 +150,30 @@ impl Applier<'_> {
         &self,
         workload: &ObjectReference,
         patch: &Patch<Value>,
-        notices: &[Notice],
-    ) -> Result<(), Failure> {
+        events: &[StatusEvent],
+    ) -> Result<(), ApplyError> {
         let written =
             self.summarized::<WorkloadView>().patch_status(&self.key.name, &patching(), patch).await?;
         self.context.cache.absorb::<WorkloadView>(&written);
-        for notice in notices {
-            match notice.warning {
-                true => warn!(reason = notice.reason, "{}", notice.message),
-                false => info!(reason = notice.reason, "{}", notice.message),
+        for event in events {
+            match event.warning {
+                true => warn!(reason = event.reason, "{}", event.message),
+                false => info!(reason = event.reason, "{}", event.message),
             }
-            let event = bodies::event(workload, notice, &self.context.instance);
-            match self.api::<Event>().create(&creation(), &event).await.map_err(Failure::from) {
-                Ok(_) | Err(Failure::NamespaceTerminating) => {}
+            let event = bodies::event(workload, event, &self.context.instance);
+            match self.api::<Event>().create(&creation(), &event).await.map_err(ApplyError::from) {
+                Ok(_) | Err(ApplyError::NamespaceTerminating) => {}
                 Err(error) => warn!(%error, "cannot record an Event"),
             }
         }
         Ok(())
     }
 
-    pub async fn workload_exists(&self) -> Result<bool, Failure> {
+    pub async fn workload_exists(&self) -> Result<bool, ApplyError> {
         Ok(self.summarized::<WorkloadView>().get_opt(&self.key.name).await?.is_some())
     }
 
-    async fn write_lease(&self, seen: &Observation, write: &LeaseWrite) -> Result<Applied, Failure> {
+    async fn write_lease(&self, seen: &Snapshot, write: &LeaseWrite) -> Result<Applied, ApplyError> {
         let name = &self.key.name;
         let mut metadata = bodies::metadata(&seen.workload, name);
         metadata.owner_references.take_if(|_| !write.owned);
@@ -193,7 +196,7 @@ impl Applier<'_> {
         Ok(Applied::Done)
     }
 
-    async fn evict(&self, pod: &PodView) -> Result<Applied, Failure> {
+    async fn evict(&self, pod: &PodView) -> Result<Applied, ApplyError> {
         let pods = self.api::<Pod>();
         let answer = pods
             .create_subresource::<_, Value>("eviction", &pod.name, &creation(), &bodies::eviction(pod))
@@ -211,7 +214,7 @@ impl Applier<'_> {
         Ok(Applied::Done)
     }
 
-    async fn route(&self, seen: &Observation, family: usize, route: Option<&Route>) -> Result<(), Failure> {
+    async fn route(&self, seen: &Snapshot, family: usize, route: Option<&Route>) -> Result<(), ApplyError> {
         let name = slice_name(&self.key.name, FAMILIES[family]);
         let version = seen.slices[family].as_ref().map(|slice| slice.version.as_str());
         match route {
@@ -227,7 +230,7 @@ impl Applier<'_> {
     }
 
     /// A merge patch, which must carry its own precondition.
-    async fn patch<S: Summary>(&self, name: &str, version: &str, patch: Value) -> Result<(), Failure> {
+    async fn patch<S: Summary>(&self, name: &str, version: &str, patch: Value) -> Result<(), ApplyError> {
         let answer = self.summarized::<S>().patch(name, &patching(), &Patch::Merge(patch)).await;
         if matches!(&answer, Err(kube::Error::Api(status)) if status.code == 404) {
             self.context.cache.forget::<S>(&self.key.namespace, name, version);
@@ -241,7 +244,7 @@ impl Applier<'_> {
         &self,
         name: &str,
         object: impl serde::Serialize + std::fmt::Debug,
-    ) -> Result<(), Failure> {
+    ) -> Result<(), ApplyError> {
         let params = PatchParams::apply(names::CONTROLLER).force();
         self.context
             .cache
@@ -249,7 +252,7 @@ impl Applier<'_> {
         Ok(())
     }
 
-    async fn delete<S: Summary>(&self, name: &str, version: &str) -> Result<(), Failure> {
+    async fn delete<S: Summary>(&self, name: &str, version: &str) -> Result<(), ApplyError> {
         let unchanged = Preconditions { resource_version: Some(version.into()), uid: None };
         self.summarized::<S>().delete(name, &DeleteParams::default().preconditions(unchanged)).await?;
         self.context.cache.forget::<S>(&self.key.namespace, name, version);

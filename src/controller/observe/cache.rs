@@ -208,8 +208,9 @@ impl State {
 
     fn touch_all(&mut self) {
         for (namespace, objects) in &self.namespaces {
-            let bonds = objects.pods.values().filter_map(|(_, pod)| pod.marks.managed_by.as_ref());
-            self.touched.extend(objects.workloads.keys().chain(bonds).map(|name| Key::new(namespace, name)));
+            let managers = objects.pods.values().filter_map(|(_, pod)| pod.marks.managed_by.as_ref());
+            self.touched
+                .extend(objects.workloads.keys().chain(managers).map(|name| Key::new(namespace, name)));
         }
     }
 }

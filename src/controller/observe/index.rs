@@ -49,7 +49,7 @@ fn required(selector: &Selector) -> impl Iterator<Item = (&String, &[String])> {
 #[derive(Default)]
 pub struct PodIndex {
     by_label: Postings,
-    by_bond: Postings,
+    by_named_workload: Postings,
     by_owner: Postings,
     guarded_by_owner: Postings,
 }
@@ -58,7 +58,7 @@ impl PodIndex {
     pub fn file(&mut self, pod: &PodView, present: bool) {
         let name = pod.name.as_str().into();
         pod.labels.iter().for_each(|label| self.by_label.file(label, &name, present));
-        pod.bonds().for_each(|workload| self.by_bond.file(workload, &name, present));
+        pod.named_workloads().for_each(|workload| self.by_named_workload.file(workload, &name, present));
         if let Some(owner) = &pod.owner {
             self.by_owner.file(owner, &name, present);
             if pod.agent.is_some() {
@@ -76,8 +76,8 @@ impl PodIndex {
         Some(values.iter().flat_map(|value| self.by_label.get((key, value))).collect())
     }
 
-    pub fn bonded(&self, workload: &str) -> Names<'_> {
-        self.by_bond.get(workload)
+    pub fn naming(&self, workload: &str) -> Names<'_> {
+        self.by_named_workload.get(workload)
     }
 
     pub fn owned_by(&self, owner: &str) -> Names<'_> {

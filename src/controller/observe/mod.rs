@@ -1,4 +1,4 @@
-//! Watches the cluster, and gathers what is known about one workload into an [`Observation`].
+//! Watches the cluster, and gathers what is known about one workload into a [`Snapshot`].
 
 mod cache;
 mod index;
@@ -44,12 +44,12 @@ pub enum Seen {
         orphans: Vec<Arc<PodView>>,
     },
     Undecodable(Arc<WorkloadView>),
-    Present(Box<Observation>),
+    Present(Box<Snapshot>),
 }
 
 /// Everything that a plan for one workload rests on.
 #[derive(Clone, Debug)]
-pub struct Observation {
+pub struct Snapshot {
     pub workload: Arc<SingletonWorkload>,
     /// The pods that it manages or should, by name.
     pub pods: Vec<ManagedPod>,
@@ -85,7 +85,7 @@ impl std::ops::Deref for ManagedPod {
     }
 }
 
-impl Observation {
+impl Snapshot {
     /// The Lease's record, if there is one that can be read.
     pub fn record(&self) -> Option<&Record> {
         self.lease.as_ref()?.record.as_ref().ok()

@@ -6,8 +6,8 @@ use std::sync::Arc;
 use super::cache::{State, Table};
 use super::index::{PodIndex, Postings, SelectorIndex};
 use super::{
-    BindingView, FAMILIES, LeaseView, ManagedPod, NodeState, Observation, PodView, RoleView, Seen,
-    ServiceView, SliceView, WorkloadView, slice_name,
+    BindingView, FAMILIES, LeaseView, ManagedPod, NodeState, PodView, RoleView, Seen, ServiceView, SliceView,
+    Snapshot, WorkloadView, slice_name,
 };
 use crate::api::injection::grant_name;
 use crate::api::{Selector, names};
@@ -62,16 +62,16 @@ impl Namespace {
 
     pub fn observe(&self, name: &str, node: impl Fn(&str) -> NodeState) -> Seen {
         let Some(view) = get(&self.workloads, name) else {
-            let bonded = self.pod_index.bonded(name).filter_map(|pod| get(&self.pods, pod));
+            let naming = self.pod_index.naming(name).filter_map(|pod| get(&self.pods, pod));
             return Seen::Absent {
-                orphans: bonded.filter(|pod| pod.marks.managed_by.as_deref() == Some(name)).collect(),
+                orphans: naming.filter(|pod| pod.marks.managed_by.as_deref() == Some(name)).collect(),
             };
         };
         let Ok((workload, selector)) = &view.decoded else { return Seen::Undecodable(view) };
 
         let every_pod = || self.pods.keys().map(String::as_str).collect::<BTreeSet<_>>();
         let mut names = self.pod_index.candidates(selector).unwrap_or_else(every_pod);
-        names.extend(self.pod_index.bonded(name));
+        names.extend(self.pod_index.naming(name));
         let (mut pods, mut contested) = (Vec::new(), Vec::new());
         for pod in names.into_iter().filter_map(|pod| get(&self.pods, pod)) {
             let selected = pod.selected_by(selector);
@@ -91,9 +91,9 @@ impl Namespace {
         let service = workload.spec.service.as_deref();
         let router = service.and_then(|service| {
             let naming = self.workloads_by_service.get(service);
-            self.senior(naming, |view| view.service() == Some(service))
+            self.oldest(naming, |view| view.service() == Some(service))
         });
-        Seen::Present(Box::new(Observation {
+        Seen::Present(Box::new(Snapshot {
             lost_nodes: nodes.filter_map(|name| Some((name.clone(), lost(name)?))).collect(),
             workload: workload.clone(),
             unlabelled: self.unlabelled_siblings(&pods, selector),
@@ -131,16 +131,16 @@ impl Namespace {
 
     /// The workload that has marked the pod, or that its agent serves, or else the first to select it.
     fn manager<'a>(&'a self, pod: &'a PodView) -> Option<&'a str> {
-        pod.bonds().find(|name| self.workloads.contains_key(*name)).or_else(|| {
+        pod.named_workloads().find(|name| self.workloads.contains_key(*name)).or_else(|| {
             let selects = |view: &WorkloadView| {
                 view.decoded.as_ref().is_ok_and(|(_, selector)| pod.selected_by(selector))
             };
-            self.senior(self.selectors.candidates(pod), selects)
+            self.oldest(self.selectors.candidates(pod), selects)
         })
     }
 
     /// The oldest of the workloads. Within one second, the one that is at work already.
-    fn senior<'a>(
+    fn oldest<'a>(
         &self,
         names: impl Iterator<Item = &'a str>,
         fits: impl Fn(&WorkloadView) -> bool,

@@ -70,7 +70,7 @@ pub struct Marks {
     pub token: Option<String>,
     pub holder: Option<String>,
     pub managed_by: Option<String>,
-    pub costly: bool,
+    pub high_deletion_cost: bool,
     pub finalizer: bool,
 }
 
@@ -137,7 +137,7 @@ impl PodView {
                 token: annotation(names::TOKEN),
                 holder: annotation(names::HOLDER),
                 managed_by: annotation(names::MANAGED_BY),
-                costly: annotation(names::DELETION_COST).as_deref() == Some(HOLDER_DELETION_COST),
+                high_deletion_cost: annotation(names::DELETION_COST).as_deref() == Some(HOLDER_DELETION_COST),
                 finalizer: pod.finalizers().iter().any(|finalizer| finalizer == names::POD_FINALIZER),
             },
             released: annotation(names::RELEASED),
@@ -153,7 +153,7 @@ impl PodView {
     }
 
     /// The workloads that the pod itself names, whatever its labels.
-    pub fn bonds(&self) -> impl Iterator<Item = &str> {
+    pub fn named_workloads(&self) -> impl Iterator<Item = &str> {
         self.marks
             .managed_by
             .as_deref()

@@ -126,7 +126,7 @@ impl Summary for PodView {
     fn file(&self, state: &mut State, namespace: &str, _: &str, present: bool) {
         let Some(objects) = state.namespaces.get_mut(namespace) else { return };
         objects.pod_index.file(self, present);
-        let workloads = objects.selectors.candidates(self).chain(self.bonds());
+        let workloads = objects.selectors.candidates(self).chain(self.named_workloads());
         let workloads: BTreeSet<_> = workloads.chain(objects.guarding_siblings(self)).collect();
         state.touched.extend(workloads.into_iter().map(|name| Key::new(namespace, name)));
     }
@@ -316,7 +316,8 @@ impl Summary for NodeState {
         {
             let pods =
                 objects.pods.values().map(|(_, pod)| pod).filter(|pod| pod.node.as_deref() == Some(name));
-            let workloads = pods.flat_map(|pod| objects.selectors.candidates(pod).chain(pod.bonds()));
+            let workloads =
+                pods.flat_map(|pod| objects.selectors.candidates(pod).chain(pod.named_workloads()));
             // A holder's pod may be gone from the API, while its node can still prove that it stopped.
             let is_held_there = |lease: &LeaseView| {
                 lease.record.as_ref().ok().and_then(Record::member).is_some_and(|holder| holder.node == name)

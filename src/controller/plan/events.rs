@@ -4,16 +4,16 @@ use crate::api::SingletonWorkloadStatus as Status;
 use crate::api::conditions::{BLOCKED, PROGRESSING, READY, Reason, SERVICE_ROUTED};
 
 #[derive(Clone, Debug, PartialEq)]
-pub struct Notice {
+pub struct StatusEvent {
     pub warning: bool,
     pub reason: String,
     pub message: String,
 }
 
-pub fn between(old: &Status, new: &Status) -> Vec<Notice> {
-    let mut notices = Vec::new();
+pub fn between(old: &Status, new: &Status) -> Vec<StatusEvent> {
+    let mut events = Vec::new();
     let mut normal =
-        |reason: &str, message| notices.push(Notice { warning: false, reason: reason.into(), message });
+        |reason: &str, message| events.push(StatusEvent { warning: false, reason: reason.into(), message });
     match (&old.active_pod, &new.active_pod, new.token) {
         (_, Some(pod), Some(token)) if old.token != new.token => {
             let handoff = new.handoffs.first().filter(|handoff| handoff.token == token);
@@ -43,12 +43,12 @@ pub fn between(old: &Status, new: &Status) -> Vec<Notice> {
             _ => continue,
         };
         if old.condition(&condition.type_).is_none_or(|old| old.message != condition.message) {
-            notices.push(Notice {
+            events.push(StatusEvent {
                 warning,
                 reason: condition.reason.clone(),
                 message: condition.message.clone(),
             });
         }
     }
-    notices
+    events
 }

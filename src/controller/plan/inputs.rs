@@ -8,7 +8,7 @@ use kube::ResourceExt;
 
 use super::Memory;
 use crate::api::{SingletonWorkloadSpec, SingletonWorkloadStatus, names};
-use crate::controller::observe::{ManagedPod, Observation};
+use crate::controller::observe::{ManagedPod, Snapshot};
 use crate::lease::{Moment, Record};
 
 /// How long after the end of its grace period a pod should have been reported stopped.
@@ -24,7 +24,7 @@ pub struct Clock {
 
 #[derive(Clone, Copy)]
 pub struct Inputs<'a> {
-    pub seen: &'a Observation,
+    pub seen: &'a Snapshot,
     pub spec: &'a SingletonWorkloadSpec,
     pub name: &'a str,
     pub namespace: &'a str,
@@ -57,7 +57,7 @@ impl BitOrAssign for FollowUp {
 }
 
 impl<'a> Inputs<'a> {
-    pub fn new(seen: &'a Observation, memory: &'a Memory, clock: Clock) -> Self {
+    pub fn new(seen: &'a Snapshot, memory: &'a Memory, clock: Clock) -> Self {
         let metadata = &seen.workload.metadata;
         Self {
             seen,

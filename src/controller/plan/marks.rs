@@ -99,7 +99,7 @@ fn standby_marks(
         token: (record.token > 0).then(|| record.token.to_string()),
         holder: record.member().map(|holder| holder.name.clone()),
         managed_by: Some(inputs.name.into()),
-        costly: false,
+        high_deletion_cost: false,
         finalizer: successor.is_some_and(|successor| successor.uid == pod.uid)
             && inputs.spec.fencing() != Fencing::RoutingOnly,
     }
@@ -129,7 +129,7 @@ fn holder_marks(inputs: &Inputs, pod: &ManagedPod, record: &Record) -> Marks {
         token: Some(record.token.to_string()),
         holder: Some(pod.name.clone()),
         managed_by: Some(inputs.name.into()),
-        costly: true,
+        high_deletion_cost: true,
         // Kubernetes allows no new finalizer on a terminating pod.
         finalizer: fenced && (pod.marks.finalizer || !pod.terminating()),
     }

@@ -6,7 +6,7 @@ use super::has_note;
 use super::marks::{is_labelled_for, is_stamped_for};
 use crate::api::injection::{NOTE_STARTING, NOTE_WARMING};
 use crate::api::names;
-use crate::controller::observe::Observation;
+use crate::controller::observe::Snapshot;
 use crate::lease::{Holder, Moment, Record, RenewalClock};
 
 #[derive(Debug, Default)]
@@ -44,7 +44,7 @@ pub(super) struct TermMemory {
 }
 
 impl Memory {
-    pub(super) fn observe(&mut self, seen: &Observation, record: &Record, now: Moment) {
+    pub(super) fn observe(&mut self, seen: &Snapshot, record: &Record, now: Moment) {
         self.renewal_clock.get_or_insert_with(|| RenewalClock::new(record, now)).observe(record, now);
         if self.term.id != (record.epoch, record.token) {
             self.term = TermMemory { id: (record.epoch, record.token), ..TermMemory::default() };

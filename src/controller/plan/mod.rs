@@ -25,7 +25,7 @@ mod write;
 
 use std::time::Duration;
 
-pub use events::Notice;
+pub use events::StatusEvent;
 pub use inputs::Clock;
 use inputs::{FollowUp, Inputs};
 use kube::ResourceExt;
@@ -35,7 +35,7 @@ use request::HandoffRequest;
 pub use status::undecodable;
 pub use write::{LeaseWrite, PodWrite, Target, WorkloadEdit, Write};
 
-use super::observe::{ManagedPod, Observation};
+use super::observe::{ManagedPod, Snapshot};
 use crate::api::conditions::Finding;
 use crate::lease::{Holder, Moment, Record};
 
@@ -67,7 +67,7 @@ struct Decision<'a> {
     cannot_stop: bool,
 }
 
-pub fn plan(seen: &Observation, memory: &mut Memory, clock: Clock) -> Plan {
+pub fn plan(seen: &Snapshot, memory: &mut Memory, clock: Clock) -> Plan {
     let inputs = Inputs::new(seen, memory, clock);
     if inputs.deleting() && !inputs.has_finalizer() {
         return Plan::default();

@@ -6,7 +6,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use k8s_openapi::jiff::Timestamp;
 use kube::ResourceExt;
 
-use super::{FollowUp, Inputs, Notice, RECHECK, Write, events, has_note, lease, line};
+use super::{FollowUp, Inputs, RECHECK, StatusEvent, Write, events, has_note, lease, line};
 use crate::api::conditions::{
     BLOCKED, Finding, PROGRESSING, READY, Reason, SERVICE_ROUTED, Setter, whole_seconds,
 };
@@ -55,8 +55,8 @@ pub(super) fn update(
         None => status.conditions.retain(|condition| condition.type_ != SERVICE_ROUTED),
     }
     let write = (status != old).then(|| {
-        let notices = events::between(&old, &status);
-        Write::Status(Box::new(status), notices)
+        let events = events::between(&old, &status);
+        Write::Status(Box::new(status), events)
     });
     (write, follow_up)
 }
@@ -167,13 +167,13 @@ fn time(unix_ms: u64) -> Time {
 }
 
 /// The conditions and the Event for a workload that cannot be decoded.
-pub fn undecodable(error: &str, generation: Option<i64>, now: Timestamp) -> (Status, Vec<Notice>) {
+pub fn undecodable(error: &str, generation: Option<i64>, now: Timestamp) -> (Status, Vec<StatusEvent>) {
     let finding = Reason::Invalid
         .because(format!("the controller cannot decode this object, and leaves it as it is: {error:.512}"));
     let mut status = Status::default();
     let mut setter = Setter { conditions: &mut status.conditions, generation, now };
     setter.set(READY, false, finding.clone());
     setter.set(BLOCKED, true, finding);
-    let notices = events::between(&Status::default(), &status);
-    (status, notices)
+    let events = events::between(&Status::default(), &status);
+    (status, events)
 }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use k8s_openapi::api::rbac::v1::{PolicyRule, Subject};
 
-use super::Notice;
+use super::StatusEvent;
 use crate::api::SingletonWorkloadStatus;
 use crate::controller::observe::{Marks, PodView, Route};
 use crate::lease::Record;
@@ -27,7 +27,7 @@ pub enum Write {
     Slice(usize, Option<Route>),
     Workload(WorkloadEdit),
     /// Replaces the status, and then announces what changed.
-    Status(Box<SingletonWorkloadStatus>, Vec<Notice>),
+    Status(Box<SingletonWorkloadStatus>, Vec<StatusEvent>),
 }
 
 #[derive(Clone, Debug, PartialEq)]

@@ -18,7 +18,7 @@ const WATCH_LAG: Duration = Duration::from_millis(500);
 /// The same, behind its word that it has stopped.
 const STOP_LAG: Duration = Duration::from_millis(8);
 /// How long a successor that was told of the stop gets to claim, before a release would only be in its way.
-const HEIR_WAIT: Duration = Duration::from_millis(25);
+const SUCCESSOR_WAIT: Duration = Duration::from_millis(25);
 
 /// How a member gets into the line.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -253,7 +253,7 @@ impl Elector {
     pub fn poll_packet(&mut self, now: Moment) -> Option<(SocketAddr, Packet)> {
         self.check_time(now);
         if self.stop_notice.is_some() {
-            self.release_at = now + HEIR_WAIT;
+            self.release_at = now + SUCCESSOR_WAIT;
             return self.stop_notice.take();
         }
         self.term.as_mut().filter(|term| !term.is_lost())?.poll_heartbeat(now, &self.view.as_ref()?.record)

@@ -190,7 +190,7 @@ impl Elector {
     fn timeout(&self, intent: &Intent) -> Duration {
         let Some(timings) = self.view.as_ref().and(self.timings()) else { return FIRST_READ_TIMEOUT };
         match (intent, &self.term) {
-            (Intent::Renew(terms), Some(term)) => term.patience(terms, timings.lease_duration),
+            (Intent::Renew(terms), Some(term)) => term.renewal_timeout(terms, timings.lease_duration),
             _ => timings.lease_duration / 4,
         }
     }

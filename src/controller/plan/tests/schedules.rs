@@ -8,7 +8,7 @@ use fastrand::Rng;
 use super::world::World;
 use crate::api::conditions::BLOCKED;
 use crate::api::{Mode, names};
-use crate::controller::observe::Observation;
+use crate::controller::observe::Snapshot;
 use crate::controller::plan::{Memory, Write};
 use crate::lease::{Holder, Reason, Record};
 
@@ -23,9 +23,9 @@ struct Controller {
 struct Schedule {
     random: Rng,
     world: World,
-    history: Vec<Observation>,
+    history: Vec<Snapshot>,
     controllers: [Controller; 2],
-    in_flight: Vec<(usize, Observation, Write)>,
+    in_flight: Vec<(usize, Snapshot, Write)>,
     /// The pods that may be acting, each with its token, and with an agent, its deadline.
     acting: BTreeMap<String, (u64, Duration)>,
     highest_token: u64,
@@ -59,7 +59,7 @@ impl Schedule {
             *watch = self.history.len() - 1;
         }
         let [workload, pods, lease] = watches.map(|position| &self.history[position]);
-        let seen = Observation {
+        let seen = Snapshot {
             workload: workload.workload.clone(),
             pods: pods.pods.clone(),
             lease: lease.lease.clone(),

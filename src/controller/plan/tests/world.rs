@@ -10,7 +10,7 @@ use kube::ResourceExt;
 
 use crate::api::{Mode, SingletonWorkload, SingletonWorkloadSpec, SingletonWorkloadStatus, names};
 use crate::controller::observe::{
-    Agent, BindingView, LeaseView, Life, ManagedPod, NamedPort, Observation, PodView, RoleView, SliceView,
+    Agent, BindingView, LeaseView, Life, ManagedPod, NamedPort, PodView, RoleView, SliceView, Snapshot,
 };
 use crate::controller::plan::{Clock, Memory, Plan, Write, line, plan};
 use crate::lease::{Moment, Record, Terms, Version};
@@ -21,7 +21,7 @@ const EPOCH_SECOND: i64 = 1_800_000_000;
 #[derive(Clone)]
 pub struct World {
     /// What a controller with a current cache observes.
-    pub seen: Observation,
+    pub seen: Snapshot,
     pub now: Duration,
     version: u64,
 }
@@ -30,7 +30,7 @@ impl World {
     pub fn new(mode: Mode, pods: &[&str]) -> Self {
         let mut workload = SingletonWorkload::new(NAME, SingletonWorkloadSpec::new(mode));
         (workload.metadata.uid, workload.metadata.namespace) = (Some("uid".into()), Some("n".into()));
-        let seen = Observation {
+        let seen = Snapshot {
             workload: Arc::new(workload),
             pods: Vec::new(),
             contested: Vec::new(),
@@ -168,8 +168,8 @@ impl World {
     }
 
     /// Carries out a write that was planned on `basis`, unless its precondition fails.
-    pub fn apply(&mut self, basis: &Observation, write: &Write) {
-        let lease_version = |seen: &Observation| seen.lease.as_ref().map(|lease| lease.version.clone());
+    pub fn apply(&mut self, basis: &Snapshot, write: &Write) {
+        let lease_version = |seen: &Snapshot| seen.lease.as_ref().map(|lease| lease.version.clone());
         let same_lease = lease_version(basis) == lease_version(&self.seen);
         let same_workload = basis.workload.resource_version() == self.seen.workload.resource_version();
         let unchanged = |pod: &PodView| self.seen.pods.iter().any(|known| known.version == pod.version);
@@ -219,7 +219,7 @@ impl World {
     pub fn settle(&mut self, memory: &mut Memory) -> Vec<Vec<Write>> {
         let (mut steps, mut confirmed) = (Vec::new(), false);
         loop {
-            let seen = Observation { confirmed, ..self.seen.clone() };
+            let seen = Snapshot { confirmed, ..self.seen.clone() };
             let Some(step) = self.plan(&seen, memory).steps.into_iter().next() else { return steps };
             assert!(steps.len() < 20, "the plans do not converge: {:?}", &steps[16..]);
             confirmed = step.contains(&Write::Confirm);
@@ -229,7 +229,7 @@ impl World {
     }
 
     /// Reads, and the creation of the Secret, are taken to succeed.
-    pub fn plan(&self, seen: &Observation, memory: &mut Memory) -> Plan {
+    pub fn plan(&self, seen: &Snapshot, memory: &mut Memory) -> Plan {
         let (clock, now) = (self.clock(), Some(self.clock().now));
         memory.confirmed_at = now.filter(|_| seen.confirmed).or(memory.confirmed_at);
         memory.secret_seen_at = now;
