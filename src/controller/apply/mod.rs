@@ -16,7 +16,7 @@ use tracing::{info, warn};
 
 use super::Context;
 use super::observe::{
-    BindingView, FAMILIES, Key, LeaseView, PodView, RoleView, Route, SliceView, Snapshot, Summary,
+    BindingView, Cached, FAMILIES, Key, LeaseView, PodView, RoleView, Route, SliceView, Snapshot,
     WorkloadView, slice_name,
 };
 use super::plan::{LeaseWrite, PodWrite, StatusEvent, Write};
@@ -230,7 +230,7 @@ impl Applier<'_> {
     }
 
     /// A merge patch, which must carry its own precondition.
-    async fn patch<S: Summary>(&self, name: &str, version: &str, patch: Value) -> Result<(), ApplyError> {
+    async fn patch<S: Cached>(&self, name: &str, version: &str, patch: Value) -> Result<(), ApplyError> {
         let answer = self.summarized::<S>().patch(name, &patching(), &Patch::Merge(patch)).await;
         if matches!(&answer, Err(kube::Error::Api(status)) if status.code == 404) {
             self.context.cache.forget::<S>(&self.key.namespace, name, version);
@@ -240,7 +240,7 @@ impl Applier<'_> {
     }
 
     /// Creates the object, or takes back the fields that someone has changed.
-    async fn assert<S: Summary>(
+    async fn assert<S: Cached>(
         &self,
         name: &str,
         object: impl serde::Serialize + std::fmt::Debug,
@@ -252,7 +252,7 @@ impl Applier<'_> {
         Ok(())
     }
 
-    async fn delete<S: Summary>(&self, name: &str, version: &str) -> Result<(), ApplyError> {
+    async fn delete<S: Cached>(&self, name: &str, version: &str) -> Result<(), ApplyError> {
         let unchanged = Preconditions { resource_version: Some(version.into()), uid: None };
         self.summarized::<S>().delete(name, &DeleteParams::default().preconditions(unchanged)).await?;
         self.context.cache.forget::<S>(&self.key.namespace, name, version);
@@ -263,7 +263,7 @@ impl Applier<'_> {
         Api::namespaced(self.context.client.clone(), &self.key.namespace)
     }
 
-    fn summarized<S: Summary>(&self) -> Api<S::Object> {
+    fn summarized<S: Cached>(&self) -> Api<S::Object> {
         S::api(self.context.client.clone(), Some(&self.key.namespace))
     }
 }

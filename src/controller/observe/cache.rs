@@ -10,18 +10,17 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use kube::ResourceExt;
 use tokio::sync::Notify;
 
+use super::filing::{Cached, Namespaces};
 use super::namespace::Namespace;
-use super::summary::Summary;
-use super::{Key, NodeState, Seen};
+use super::pod::PodView;
+use super::snapshot::{Key, Seen};
+use super::summary::{BindingView, LeaseView, NodeState, RoleView, ServiceView, SliceView, WorkloadView};
 
 /// One namespace, or all of them.
 pub type Scope = Option<String>;
 
 /// Objects without a namespace are filed under this one.
 pub const CLUSTER: &str = "";
-
-/// Summaries by name, each with its object's version.
-pub type Table<S> = HashMap<String, (u64, Arc<S>)>;
 
 pub struct Entry<S> {
     namespace: String,
@@ -30,7 +29,7 @@ pub struct Entry<S> {
     summary: Arc<S>,
 }
 
-impl<S: Summary> Entry<S> {
+impl<S: Cached> Entry<S> {
     pub fn of(object: &S::Object) -> Self {
         Self {
             namespace: object.namespace().unwrap_or_default(),
@@ -52,19 +51,19 @@ pub struct Cache {
 }
 
 #[derive(Default)]
-pub struct State {
-    pub namespaces: HashMap<String, Namespace>,
+struct State {
+    namespaces: Namespaces,
     /// How far each watch has come.
     progress: HashMap<(TypeId, Scope), u64>,
     /// The workloads that something has happened to.
-    pub touched: HashSet<Key>,
+    touched: HashSet<Key>,
     /// Whether anyone takes those. A replica that stands by does not.
     is_followed: bool,
 }
 
 impl Cache {
     /// Takes a watch's event.
-    pub fn deliver<S: Summary>(&self, scope: &Scope, entry: Entry<S>, present: bool) {
+    pub fn deliver<S: Cached>(&self, scope: &Scope, entry: Entry<S>, present: bool) {
         self.change(|state| {
             state.progress.insert((TypeId::of::<S>(), scope.clone()), entry.version);
             if state.version::<S>(&entry) <= Some(entry.version) {
@@ -74,7 +73,7 @@ impl Cache {
     }
 
     /// Takes a whole list.
-    pub fn replace<S: Summary>(&self, scope: &Scope, version: &str, entries: Vec<Entry<S>>) {
+    pub fn replace<S: Cached>(&self, scope: &Scope, version: &str, entries: Vec<Entry<S>>) {
         self.change(|state| {
             let first = state.progress.insert((TypeId::of::<S>(), scope.clone()), number(version)).is_none();
             let listed: HashSet<_> = entries.iter().map(|entry| (&entry.namespace, &entry.name)).collect();
@@ -99,7 +98,7 @@ impl Cache {
     }
 
     /// Takes an object that a request returned, unless the watch has already passed it.
-    pub fn absorb<S: Summary>(&self, object: &S::Object) {
+    pub fn absorb<S: Cached>(&self, object: &S::Object) {
         let entry = Entry::<S>::of(object);
         self.change(|state| {
             if state.progress::<S>(&entry.namespace).max(state.version::<S>(&entry)) < Some(entry.version) {
@@ -109,7 +108,7 @@ impl Cache {
     }
 
     /// Drops an object that a request found missing or deleted, unless a newer one has arrived since.
-    pub fn forget<S: Summary>(&self, namespace: &str, name: &str, version: &str) {
+    pub fn forget<S: Cached>(&self, namespace: &str, name: &str, version: &str) {
         self.change(|state| {
             let known = state.namespaces.get_mut(namespace).and_then(|objects| S::table(objects).get(name));
             if known.is_some_and(|(known, _)| *known <= number(version)) {
@@ -127,7 +126,7 @@ impl Cache {
                 None if state.progress::<NodeState>(CLUSTER).is_some() => NodeState::Deleted,
                 None => NodeState::InService,
             };
-        Namespace::is_listed(&state, &key.namespace).then(|| match state.namespaces.get(&key.namespace) {
+        state.is_listed(&key.namespace).then(|| match state.namespaces.get(&key.namespace) {
             Some(objects) => objects.observe(&key.name, node),
             None => Seen::Absent { orphans: Vec::new() },
         })
@@ -174,16 +173,30 @@ impl Drop for Following<'_> {
 }
 
 impl State {
-    pub fn progress<S: Summary>(&self, namespace: &str) -> Option<u64> {
+    /// Nodes are not awaited: without them there is only less proof.
+    fn is_listed(&self, namespace: &str) -> bool {
+        let feeds = [
+            Self::progress::<WorkloadView>,
+            Self::progress::<PodView>,
+            Self::progress::<LeaseView>,
+            Self::progress::<RoleView>,
+            Self::progress::<BindingView>,
+            Self::progress::<ServiceView>,
+            Self::progress::<SliceView>,
+        ];
+        feeds.iter().all(|progress| progress(self, namespace).is_some())
+    }
+
+    fn progress<S: Cached>(&self, namespace: &str) -> Option<u64> {
         let of = |scope| self.progress.get(&(TypeId::of::<S>(), scope)).copied();
         of(None).or_else(|| of(Some(namespace.into())))
     }
 
-    fn version<S: Summary>(&mut self, entry: &Entry<S>) -> Option<u64> {
+    fn version<S: Cached>(&mut self, entry: &Entry<S>) -> Option<u64> {
         S::table(self.namespaces.get_mut(&entry.namespace)?).get(&entry.name).map(|(version, _)| *version)
     }
 
-    fn set<S: Summary>(&mut self, namespace: &str, name: &str, new: Option<(u64, Arc<S>)>) {
+    fn set<S: Cached>(&mut self, namespace: &str, name: &str, new: Option<(u64, Arc<S>)>) {
         let objects = self.namespaces.entry(namespace.into()).or_default();
         let summary = new.as_ref().map(|(_, summary)| summary.clone());
         let old = match new {
@@ -195,7 +208,9 @@ impl State {
             return self.drop_if_empty(namespace);
         }
         for (summary, present) in [(old, false), (summary, true)] {
-            summary.inspect(|summary| summary.file(self, namespace, name, present));
+            let Some(summary) = summary else { continue };
+            summary.index(self.namespaces.entry(namespace.into()).or_default(), name, present);
+            self.touched.extend(summary.concerns(&self.namespaces, namespace, name));
         }
         self.drop_if_empty(namespace);
     }
@@ -220,7 +235,6 @@ mod tests {
     use k8s_openapi::api::core::v1::Pod;
     use serde_json::{from_value, json};
 
-    use super::super::PodView;
     use super::*;
 
     fn pod(version: u64) -> Pod {

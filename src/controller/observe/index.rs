@@ -5,7 +5,7 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 use std::iter::Map;
 use std::sync::Arc;
 
-use super::PodView;
+use super::pod::PodView;
 use crate::api::{Operator, Selector};
 
 pub type Names<'a> = Map<hash_set::Iter<'a, Arc<str>>, fn(&'a Arc<str>) -> &'a str>;

@@ -1,16 +1,18 @@
 //! Watches the cluster, and gathers what is known about one workload into a [`Snapshot`].
+//!
+//! Each module uses only those before it: `pod`, `summary`, `snapshot`, `index`, `namespace`, `filing`, `cache`, `watch`.
 
 mod cache;
+mod filing;
 mod index;
 mod namespace;
 mod pod;
+mod snapshot;
 mod summary;
 mod watch;
 
-use std::collections::BTreeMap;
-use std::sync::Arc;
-
 pub use cache::Cache;
+pub use filing::Cached;
 use futures::FutureExt;
 use futures::future::{BoxFuture, join_all};
 use kube::Client;
@@ -18,99 +20,10 @@ use kube::Client;
 #[cfg(test)]
 pub use pod::{Agent, NamedPort};
 pub use pod::{HOLDER_DELETION_COST, Life, Marks, PodView};
+pub use snapshot::{FAMILIES, Key, ManagedPod, Seen, Snapshot, slice_name};
 pub use summary::{
     BindingView, LeaseView, NodeState, RoleView, Route, ServiceView, SliceView, Summary, WorkloadView,
 };
-
-use crate::api::SingletonWorkload;
-use crate::lease::{Holder, Record};
-
-/// Names a workload.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub struct Key {
-    pub namespace: String,
-    pub name: String,
-}
-
-impl Key {
-    pub fn new(namespace: &str, name: &str) -> Self {
-        Self { namespace: namespace.into(), name: name.into() }
-    }
-}
-
-pub enum Seen {
-    /// There is no such workload, though some pods may still carry its marks.
-    Absent {
-        orphans: Vec<Arc<PodView>>,
-    },
-    Undecodable(Arc<WorkloadView>),
-    Present(Box<Snapshot>),
-}
-
-/// Everything that a plan for one workload rests on.
-#[derive(Clone, Debug)]
-pub struct Snapshot {
-    pub workload: Arc<SingletonWorkload>,
-    /// The pods that it manages or should, by name.
-    pub pods: Vec<ManagedPod>,
-    /// The pods that it selects but another workload manages, each with that workload's name.
-    pub contested: Vec<(Arc<PodView>, String)>,
-    /// Pods that lack the workload's label, but have the same owner as one that runs its agent.
-    pub unlabelled: Vec<Arc<PodView>>,
-    /// Those of its pods' nodes that are not in service.
-    pub lost_nodes: BTreeMap<String, NodeState>,
-    pub lease: Option<Arc<LeaseView>>,
-    pub role: Option<Arc<RoleView>>,
-    pub binding: Option<Arc<BindingView>>,
-    pub service: Option<Arc<ServiceView>>,
-    /// An older workload that names the same Service.
-    pub service_rival: Option<String>,
-    /// The EndpointSlice for each of [`FAMILIES`].
-    pub slices: [Option<Arc<SliceView>>; 2],
-    /// Whether the pods were listed from the API server between two sights of the Lease's present term.
-    pub confirmed: bool,
-}
-
-#[derive(Clone, Debug)]
-pub struct ManagedPod {
-    pub view: Arc<PodView>,
-    pub selected: bool,
-}
-
-impl std::ops::Deref for ManagedPod {
-    type Target = PodView;
-
-    fn deref(&self) -> &PodView {
-        &self.view
-    }
-}
-
-impl Snapshot {
-    /// The Lease's record, if there is one that can be read.
-    pub fn record(&self) -> Option<&Record> {
-        self.lease.as_ref()?.record.as_ref().ok()
-    }
-
-    /// The record's epoch, token and holder, which a renewal leaves as they are.
-    pub fn term(&self) -> Option<(u64, u64, &Holder)> {
-        self.record().map(|record| (record.epoch, record.token, &record.holder))
-    }
-
-    pub fn holder_pod(&self, record: &Record) -> Option<&ManagedPod> {
-        let holder = record.member()?;
-        self.pods.iter().find(|pod| pod.uid == holder.uid)
-    }
-
-    pub fn node(&self, name: Option<&str>) -> NodeState {
-        name.and_then(|name| self.lost_nodes.get(name)).copied().unwrap_or(NodeState::InService)
-    }
-}
-
-pub const FAMILIES: [&str; 2] = ["IPv4", "IPv6"];
-
-pub fn slice_name(workload: &str, family: &str) -> String {
-    format!("{workload}-singleton-{}", family.to_lowercase())
-}
 
 /// Keeps the cache up to date for the namespaces, or for all if there are none. Never returns.
 pub async fn follow(client: &Client, cache: &Cache, namespaces: &[String]) {

@@ -1,17 +1,18 @@
 //! The cached objects of one namespace, and how they relate.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 
-use super::cache::{State, Table};
 use super::index::{PodIndex, Postings, SelectorIndex};
-use super::{
-    BindingView, FAMILIES, LeaseView, ManagedPod, NodeState, PodView, RoleView, Seen, ServiceView, SliceView,
-    Snapshot, WorkloadView, slice_name,
-};
+use super::pod::PodView;
+use super::snapshot::{FAMILIES, ManagedPod, Seen, Snapshot, slice_name};
+use super::summary::{BindingView, LeaseView, NodeState, RoleView, ServiceView, SliceView, WorkloadView};
 use crate::api::injection::grant_name;
 use crate::api::{Selector, names};
 use crate::lease::Record;
+
+/// Summaries by name, each with its object's version.
+pub type Table<S> = HashMap<String, (u64, Arc<S>)>;
 
 #[derive(Default)]
 pub struct Namespace {
@@ -44,20 +45,6 @@ impl Namespace {
             + slices.len()
             + nodes.len()
             == 0
-    }
-
-    /// Nodes are not awaited: without them there is only less proof.
-    pub fn is_listed(state: &State, namespace: &str) -> bool {
-        let feeds = [
-            State::progress::<WorkloadView>,
-            State::progress::<PodView>,
-            State::progress::<LeaseView>,
-            State::progress::<RoleView>,
-            State::progress::<BindingView>,
-            State::progress::<ServiceView>,
-            State::progress::<SliceView>,
-        ];
-        feeds.iter().all(|progress| progress(state, namespace).is_some())
     }
 
     pub fn observe(&self, name: &str, node: impl Fn(&str) -> NodeState) -> Seen {

@@ -1,6 +1,5 @@
-//! What the cache keeps of each kind of object, and which workloads a change to one concerns.
+//! What the cache keeps of each kind of object.
 
-use std::collections::BTreeSet;
 use std::fmt::Debug;
 use std::sync::Arc;
 
@@ -12,9 +11,7 @@ use kube::core::DeserializeGuard;
 use kube::{Api, Client, Resource, ResourceExt};
 use serde::de::DeserializeOwned;
 
-use super::cache::{State, Table};
-use super::namespace::Namespace;
-use super::{Key, PodView};
+use super::pod::PodView;
 use crate::api::{Selector, SingletonWorkload, names};
 use crate::lease::{Record, Version};
 use crate::store::kubernetes::{record_of, version_of};
@@ -28,14 +25,11 @@ pub trait Summary: PartialEq + Send + Sync + Sized + 'static {
 
     fn of(object: &Self::Object) -> Self;
     fn api(client: Client, namespace: Option<&str>) -> Api<Self::Object>;
-    fn table(objects: &mut Namespace) -> &mut Table<Self>;
-    /// Adds to or removes from the indexes, and touches the workloads concerned.
-    fn file(&self, state: &mut State, namespace: &str, name: &str, present: bool);
 }
 
 /// The items that are the same for every kind that lives in a namespace.
 macro_rules! namespaced {
-    ($object:ty, $table:ident) => {
+    ($object:ty) => {
         type Object = $object;
 
         fn api(client: Client, namespace: Option<&str>) -> Api<$object> {
@@ -43,22 +37,6 @@ macro_rules! namespaced {
                 Some(namespace) => Api::namespaced(client, namespace),
                 None => Api::all(client),
             }
-        }
-
-        fn table(objects: &mut Namespace) -> &mut Table<Self> {
-            &mut objects.$table
-        }
-    };
-}
-
-/// The same, for kinds that the controller creates and labels with their workload.
-macro_rules! labelled {
-    ($object:ty, $table:ident) => {
-        namespaced!($object, $table);
-        const LABEL: Option<&str> = Some(names::WORKLOAD);
-
-        fn file(&self, state: &mut State, namespace: &str, _: &str, _: bool) {
-            state.touched.insert(Key::new(namespace, &self.workload));
         }
     };
 }
@@ -90,7 +68,7 @@ impl WorkloadView {
 }
 
 impl Summary for WorkloadView {
-    namespaced!(DeserializeGuard<SingletonWorkload>, workloads);
+    namespaced!(DeserializeGuard<SingletonWorkload>);
     const WATCH_SECONDS: u32 = BRISK_WATCH_SECONDS;
 
     fn of(object: &Self::Object) -> Self {
@@ -104,31 +82,14 @@ impl Summary for WorkloadView {
             ObjectReference { resource_version: object.resource_version(), ..object.object_ref(&()) };
         Self { reference, generation: object.meta().generation, decoded }
     }
-
-    fn file(&self, state: &mut State, namespace: &str, name: &str, present: bool) {
-        state.touched.insert(Key::new(namespace, name));
-        let (Some(objects), Ok((_, selector))) = (state.namespaces.get_mut(namespace), &self.decoded) else {
-            return;
-        };
-        objects.selectors.file(name, selector, present);
-        self.service().inspect(|service| objects.workloads_by_service.file(service, &name.into(), present));
-    }
 }
 
 impl Summary for PodView {
-    namespaced!(Pod, pods);
+    namespaced!(Pod);
     const WATCH_SECONDS: u32 = BRISK_WATCH_SECONDS;
 
     fn of(pod: &Pod) -> Self {
         Self::of(pod)
-    }
-
-    fn file(&self, state: &mut State, namespace: &str, _: &str, present: bool) {
-        let Some(objects) = state.namespaces.get_mut(namespace) else { return };
-        objects.pod_index.file(self, present);
-        let workloads = objects.selectors.candidates(self).chain(self.named_workloads());
-        let workloads: BTreeSet<_> = workloads.chain(objects.guarding_siblings(self)).collect();
-        state.touched.extend(workloads.into_iter().map(|name| Key::new(namespace, name)));
     }
 }
 
@@ -150,7 +111,8 @@ impl LeaseView {
 }
 
 impl Summary for LeaseView {
-    labelled!(Lease, leases);
+    namespaced!(Lease);
+    const LABEL: Option<&str> = Some(names::WORKLOAD);
     const WATCH_SECONDS: u32 = BRISK_WATCH_SECONDS;
 
     fn of(lease: &Lease) -> Self {
@@ -173,7 +135,8 @@ pub struct RoleView {
 }
 
 impl Summary for RoleView {
-    labelled!(Role, roles);
+    namespaced!(Role);
+    const LABEL: Option<&str> = Some(names::WORKLOAD);
 
     fn of(role: &Role) -> Self {
         Self {
@@ -192,7 +155,8 @@ pub struct BindingView {
 }
 
 impl Summary for BindingView {
-    labelled!(RoleBinding, bindings);
+    namespaced!(RoleBinding);
+    const LABEL: Option<&str> = Some(names::WORKLOAD);
 
     fn of(binding: &RoleBinding) -> Self {
         let subjects = binding.subjects.clone().unwrap_or_default();
@@ -210,7 +174,7 @@ pub struct ServiceView {
 }
 
 impl Summary for ServiceView {
-    namespaced!(Service, services);
+    namespaced!(Service);
 
     fn of(service: &Service) -> Self {
         let spec = service.spec.clone().unwrap_or_default();
@@ -223,13 +187,6 @@ impl Summary for ServiceView {
             families: spec.ip_families.unwrap_or_default(),
             ports: spec.ports.unwrap_or_default(),
         }
-    }
-
-    fn file(&self, state: &mut State, namespace: &str, name: &str, _: bool) {
-        let Some(objects) = state.namespaces.get(namespace) else { return };
-        state
-            .touched
-            .extend(objects.workloads_by_service.get(name).map(|workload| Key::new(namespace, workload)));
     }
 }
 
@@ -255,7 +212,7 @@ impl Route {
 }
 
 impl Summary for SliceView {
-    namespaced!(EndpointSlice, slices);
+    namespaced!(EndpointSlice);
     // Kubernetes copies a Service's labels to its own slices, so the workload label would match those too.
     const LABEL: Option<&str> = Some("endpointslice.kubernetes.io/managed-by=singleton.rs");
 
@@ -271,10 +228,6 @@ impl Summary for SliceView {
             owner: owner(slice),
             route,
         }
-    }
-
-    fn file(&self, state: &mut State, namespace: &str, _: &str, _: bool) {
-        state.touched.insert(Key::new(namespace, &self.workload));
     }
 }
 
@@ -303,28 +256,5 @@ impl Summary for NodeState {
 
     fn api(client: Client, _: Option<&str>) -> Api<Node> {
         Api::all(client)
-    }
-
-    fn table(objects: &mut Namespace) -> &mut Table<Self> {
-        &mut objects.nodes
-    }
-
-    /// A scan, because a node seldom comes, goes or is shut down.
-    fn file(&self, state: &mut State, _: &str, name: &str, _: bool) {
-        for (namespace, objects) in
-            state.namespaces.iter().filter(|(_, objects)| !objects.workloads.is_empty())
-        {
-            let pods =
-                objects.pods.values().map(|(_, pod)| pod).filter(|pod| pod.node.as_deref() == Some(name));
-            let workloads =
-                pods.flat_map(|pod| objects.selectors.candidates(pod).chain(pod.named_workloads()));
-            // A holder's pod may be gone from the API, while its node can still prove that it stopped.
-            let is_held_there = |lease: &LeaseView| {
-                lease.record.as_ref().ok().and_then(Record::member).is_some_and(|holder| holder.node == name)
-            };
-            let held = objects.leases.iter().filter(|(_, (_, lease))| is_held_there(lease));
-            let workloads = workloads.chain(held.map(|(workload, _)| workload.as_str()));
-            state.touched.extend(workloads.map(|workload| Key::new(namespace, workload)));
-        }
     }
 }

@@ -14,7 +14,7 @@ use tokio::time::{Instant, sleep_until, timeout};
 use tracing::{info, warn};
 
 use super::cache::{Cache, Entry, Scope};
-use super::summary::Summary;
+use super::filing::Cached;
 
 const PAGE_SIZE: u32 = 250;
 const PAGE_TIMEOUT: Duration = Duration::from_secs(30);
@@ -24,7 +24,7 @@ const FIRST_RETRY: Duration = Duration::from_millis(100);
 const SLOWEST_RETRY: Duration = Duration::from_secs(1);
 
 /// Lists and watches for as long as it is polled.
-pub async fn follow<S: Summary>(client: Client, cache: &Cache, scope: Scope) {
+pub async fn follow<S: Cached>(client: Client, cache: &Cache, scope: Scope) {
     let feed = Feed::<S> { api: S::api(client, scope.as_deref()), cache, scope };
     let (kind, namespace) = (S::Object::plural(&()), feed.scope.as_deref());
     let (mut version, mut pause, mut failing) = (None, FIRST_RETRY, false);
@@ -67,13 +67,13 @@ enum Continue {
     Listing,
 }
 
-struct Feed<'a, S: Summary> {
+struct Feed<'a, S: Cached> {
     api: Api<S::Object>,
     cache: &'a Cache,
     scope: Scope,
 }
 
-impl<S: Summary> Feed<'_, S> {
+impl<S: Cached> Feed<'_, S> {
     async fn list(&self) -> anyhow::Result<String> {
         let mut params =
             ListParams { label_selector: S::LABEL.map(Into::into), ..ListParams::default() }.limit(PAGE_SIZE);
