@@ -18,13 +18,14 @@ use std::time::Duration;
 use anyhow::{Context as _, bail};
 pub use health::serve_health;
 use kube::api::ListParams;
+use kube::runtime::events::Reporter;
 use kube::{Client, Config, CustomResourceExt};
 pub use metrics::Metrics;
 pub(crate) use observe::PodView;
 use observe::{Cache, Summary, WorkloadView};
 use tokio::sync::Semaphore;
 
-use crate::api::SingletonWorkload;
+use crate::api::{SingletonWorkload, names};
 use crate::lease::Member;
 use crate::store::{self, KubernetesStore, Session};
 
@@ -47,7 +48,7 @@ struct Context {
     cache: Cache,
     metrics: Arc<Metrics>,
     requests: Semaphore,
-    instance: String,
+    reporter: Reporter,
 }
 
 /// Runs until `shutdown`, and then gives up the election. It outlasts any outage of the API server.
@@ -65,7 +66,10 @@ pub async fn run(
         cache: Cache::default(),
         metrics,
         requests: Semaphore::new(CONCURRENT_REQUESTS),
-        instance: identity.name.clone(),
+        reporter: Reporter {
+            controller: names::CONTROLLER.into(),
+            instance: Some(identity.name.chars().take(128).collect()),
+        },
     });
     let session = Session::new(
         Arc::new(KubernetesStore::new(config)?),

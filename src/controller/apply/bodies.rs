@@ -1,12 +1,11 @@
 //! The objects and patches that the controller sends.
 
 use k8s_openapi::ByteString;
-use k8s_openapi::api::core::v1::{ObjectReference, Secret};
+use k8s_openapi::api::core::v1::Secret;
 use k8s_openapi::api::discovery::v1::EndpointSlice;
-use k8s_openapi::api::events::v1::Event;
 use k8s_openapi::api::rbac::v1::{PolicyRule, Role, RoleBinding, RoleRef, Subject};
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::{MicroTime, ObjectMeta, OwnerReference};
-use k8s_openapi::jiff::Timestamp;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{ObjectMeta, OwnerReference};
+use kube::runtime::events::{Event, EventType};
 use kube::{Resource, ResourceExt};
 use ring::rand::{self, SystemRandom};
 use serde_json::{Value, json};
@@ -120,20 +119,12 @@ pub fn eviction(pod: &PodView) -> Value {
     })
 }
 
-pub fn event(workload: &ObjectReference, event: &StatusEvent, instance: &str) -> Event {
+pub fn event(event: &StatusEvent) -> Event {
     Event {
-        metadata: ObjectMeta {
-            generate_name: workload.name.as_ref().map(|name| format!("{name}-")),
-            ..ObjectMeta::default()
-        },
-        regarding: Some(workload.clone()),
-        type_: Some(if event.warning { "Warning" } else { "Normal" }.into()),
-        action: Some("Reconcile".into()),
-        reason: Some(event.reason.clone()),
+        type_: if event.warning { EventType::Warning } else { EventType::Normal },
+        action: "Reconcile".into(),
+        reason: event.reason.clone(),
         note: Some(event.message[..event.message.floor_char_boundary(MAX_NOTE_BYTES)].into()),
-        event_time: Some(MicroTime(Timestamp::now())),
-        reporting_controller: Some(names::CONTROLLER.into()),
-        reporting_instance: Some(instance[..instance.floor_char_boundary(128)].into()),
-        ..Event::default()
+        secondary: None,
     }
 }

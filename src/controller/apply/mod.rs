@@ -7,9 +7,9 @@ use std::time::Duration;
 
 use k8s_openapi::api::coordination::v1::Lease;
 use k8s_openapi::api::core::v1::{ObjectReference, Pod, Secret};
-use k8s_openapi::api::events::v1::Event;
 use kube::api::{DeleteParams, Patch, PatchParams, PostParams, Preconditions};
 use kube::core::Status;
+use kube::runtime::events::Recorder;
 use kube::{Api, Resource};
 use serde_json::{Value, json};
 use tracing::{info, warn};
@@ -160,8 +160,9 @@ impl Applier<'_> {
                 true => warn!(reason = event.reason, "{}", event.message),
                 false => info!(reason = event.reason, "{}", event.message),
             }
-            let event = bodies::event(workload, event, &self.context.instance);
-            match self.api::<Event>().create(&creation(), &event).await.map_err(ApplyError::from) {
+            // A recorder folds Events of one reason into the first, which would hide the later pods' names.
+            let recorder = Recorder::new(self.context.client.clone(), self.context.reporter.clone());
+            match recorder.publish(&bodies::event(event), workload).await.map_err(ApplyError::from) {
                 Ok(_) | Err(ApplyError::NamespaceTerminating) => {}
                 Err(error) => warn!(%error, "cannot record an Event"),
             }
