@@ -54,18 +54,18 @@ impl LeaseDriver {
             if before.is_none() && after.is_some() {
                 tokio::task::yield_now().await;
             }
-            while let Some((to, packet)) = self.session.elector.poll_packet(clock::now()) {
+            while let Some((to, packet)) = self.session.poll_packet() {
                 self.heartbeats.send(to, &packet);
             }
             self.report_change(before, after);
             self.report_trouble();
-            trimming.follow(self.session.elector.record());
+            trimming.follow(self.session.record());
             tokio::select! {
                 biased;
                 Some(command) = self.commands.recv() => self.execute(command),
                 () = self.session.advance() => {}
                 (from, packet) = self.heartbeats.receive() => {
-                    if let Some(answer) = self.session.elector.handle_packet(clock::now(), &packet) {
+                    if let Some(answer) = self.session.handle_packet(&packet) {
                         self.heartbeats.send(from, &answer);
                     }
                 }
@@ -76,22 +76,22 @@ impl LeaseDriver {
     }
 
     fn execute(&mut self, command: LeaseCommand) {
-        let elector = &mut self.session.elector;
+        let session = &mut self.session;
         match command {
             LeaseCommand::Resign(token, reason) if self.status.borrow().token() == Some(token) => {
-                elector.resign(reason)
+                session.resign(reason)
             }
             LeaseCommand::Resign(..) => {}
-            LeaseCommand::Leave(reason) => elector.leave(reason),
-            LeaseCommand::Stopped => elector.handle_stopped(),
-            LeaseCommand::Note(word) => elector.set_note(word.map(|word| json!({word: true}))),
+            LeaseCommand::Leave(reason) => session.leave(reason),
+            LeaseCommand::Stopped => session.handle_stopped(),
+            LeaseCommand::Note(word) => session.set_note(word.map(|word| json!({word: true}))),
         }
     }
 
     /// Arms the timer and then publishes the role. Returns when the term's stage will next change.
     fn follow_role(&mut self) -> io::Result<Option<Moment>> {
         let now = clock::now();
-        let (grant, ending) = match self.session.elector.role(now) {
+        let (grant, ending) = match self.session.role() {
             Role::Standby => (None, None),
             Role::Active(grant) => (Some(grant), None),
             Role::Demoting(grant, reason) => (Some(grant), Some(reason)),
@@ -103,18 +103,18 @@ impl LeaseDriver {
                 None => self.timer.disarm()?,
             }
         }
-        let elector = &self.session.elector;
+        let session = &self.session;
         let status = LeaseStatus {
             term: grant.map(|grant| TermStatus {
                 token: grant.token,
                 stage: stage(now, grant, ending),
                 ending,
             }),
-            holder: elector.other_holder().cloned(),
-            has_seen_record: elector.record().is_some() || self.status.borrow().has_seen_record,
-            has_left: elector.has_left(),
+            holder: session.other_holder().cloned(),
+            has_seen_record: session.record().is_some() || self.status.borrow().has_seen_record,
+            has_left: session.has_left(),
         };
-        self.metrics.follow(grant, elector.record());
+        self.metrics.follow(grant, session.record());
         if *self.status.borrow() != status {
             self.status.send_replace(status);
         }

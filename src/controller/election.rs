@@ -32,7 +32,7 @@ pub async fn lead<Work: Future<Output = ()>>(
             Role::Demoting(_, reason) => {
                 warn!(%reason, "lost the election; standing by");
                 working = None;
-                session.elector.handle_stopped();
+                session.handle_stopped();
             }
             Role::Active(_) | Role::Standby => {}
         }
@@ -49,15 +49,8 @@ pub async fn lead<Work: Future<Output = ()>>(
     }
 
     drop(working);
-    session.elector.leave(Reason::Terminated);
-    session.elector.handle_stopped();
-    let released = async {
-        while !session.elector.has_left() {
-            session.advance().await;
-        }
-    };
-    match tokio::time::timeout(RELEASE_TIMEOUT, released).await {
-        Ok(()) => info!("left the election"),
-        Err(_) => warn!("could not leave the election; the other replicas wait for the Lease to expire"),
+    match session.close(Reason::Terminated, RELEASE_TIMEOUT).await {
+        true => info!("left the election"),
+        false => warn!("could not leave the election; the other replicas wait for the Lease to expire"),
     }
 }

@@ -18,9 +18,9 @@ use super::metrics::Series;
 use super::observe::{Key, LeaseView, PodView, Seen, Snapshot, WorkloadView};
 use super::plan::{self, Clock, Memory, Target, Write};
 use crate::clock;
-use crate::lease::Moment;
+use crate::lease::{Backoff, Moment};
 
-const FIRST_RETRY: Duration = Duration::from_millis(50);
+const FIRST_RETRY: Duration = Duration::from_millis(100);
 const SLOWEST_RETRY: Duration = Duration::from_secs(5);
 /// More than any sequence of steps needs. It stops a fight with another writer from spinning.
 const MAX_STEPS: usize = 24;
@@ -103,6 +103,7 @@ impl Worker {
     }
 
     async fn run(mut self, waker: Arc<Notify>) {
+        let mut backoff = Backoff::new(FIRST_RETRY);
         while let Some(seen) = self.context.cache.observe(&self.key).filter(needs_worker) {
             self.context.metrics.count_reconcile();
             // Boxed, so that a thousand idle workers do not each keep room for their requests.
@@ -112,8 +113,10 @@ impl Worker {
                 Seen::Absent { orphans } => Box::pin(self.release(&orphans)).await,
             };
             self.failures = if pass.failed { self.failures.saturating_add(1) } else { 0 };
-            let pause = FIRST_RETRY.saturating_mul(2_u32.saturating_pow(self.failures)).min(SLOWEST_RETRY);
-            let retry = pass.failed.then(|| clock::now() + pause);
+            if !pass.failed {
+                backoff.reset();
+            }
+            let retry = pass.failed.then(|| clock::now() + backoff.next(SLOWEST_RETRY, clock::random_id()));
             tokio::select! {
                 () = waker.notified() => {}
                 () = clock::sleep_until(pass.wake.into_iter().chain(retry).min()) => {}

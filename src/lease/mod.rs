@@ -4,6 +4,7 @@
 //! The holder counts its time from when it *sent* a write and everyone else from when they *saw* it, so
 //! the holder's time always ends first, provided that clocks run at the same rate within 1%.
 
+mod backoff;
 mod elector;
 mod moment;
 mod packet;
@@ -13,9 +14,9 @@ mod standby;
 mod term;
 mod witness_set;
 
+pub(crate) use backoff::Backoff;
 pub use elector::{Admission, Elector, Observation, Outcome, Request, Role};
 pub use moment::Moment;
-pub(crate) use moment::jittered;
 pub use packet::{Packet, PacketError, PacketKey, PacketKind};
 pub use record::{
     FORMAT, Handover, Holder, MAX_DURATION, MAX_LINE, MAX_TOKEN, Member, Reason, Record, RecordError,

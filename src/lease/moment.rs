@@ -27,8 +27,3 @@ impl Sub<Duration> for Moment {
         Self(self.0.saturating_sub(span))
     }
 }
-
-/// From half of `wait` to all of it, by the low bits of `random`.
-pub fn jittered(wait: Duration, random: u64) -> Duration {
-    wait / 2 + wait / 512 * u32::from(random as u8)
-}

@@ -29,14 +29,14 @@ impl Client {
         // The record's own name may be a digest.
         let note = Some(json!({"name": name}));
         stay.parting_note.clone_from(&note);
-        stay.elector().set_note(note);
+        stay.session().set_note(note);
         loop {
             if let Some(grant) = stay.granted() {
                 return Ok(Guard::new(stay, grant, Some(state)));
             }
             stay.check_patience(None)?;
             let id = stay.id.clone();
-            if stay.elector().record().is_some_and(|record| has_no_room(record, &id)) {
+            if stay.session().record().is_some_and(|record| has_no_room(record, &id)) {
                 return Err(Error::Busy(format!(
                     "lock {name:?} has its limit of {MAX_LINE} waiters; try later"
                 )));

@@ -7,7 +7,7 @@ use serde_json::Value;
 use super::patience::{Outlook, Patience};
 use super::{Client, Error, Options};
 use crate::clock;
-use crate::lease::{Admission, Elector, Grant, Holder, Member, Observation, Reason, Record, Role, Version};
+use crate::lease::{Admission, Grant, Holder, Member, Observation, Reason, Record, Role, Version};
 use crate::store::{Key, Session, StoreError};
 
 /// How long to try to leave. After that the record expires by itself.
@@ -48,16 +48,12 @@ impl Stay {
         self.session.as_mut().expect("only leaving takes the session, and that consumes the stay")
     }
 
-    pub fn elector(&mut self) -> &mut Elector {
-        &mut self.session().elector
-    }
-
     /// The grant, once a claim has succeeded.
     pub fn granted(&mut self) -> Option<Grant> {
         match self.session().role() {
             Role::Active(grant) => return Some(grant),
             // The term ended before any work began.
-            Role::Demoting(..) => self.elector().handle_stopped(),
+            Role::Demoting(..) => self.session().handle_stopped(),
             Role::Standby => {}
         }
         None
@@ -65,14 +61,14 @@ impl Stay {
 
     /// Whether the record is free, or its holder is certain to have stopped.
     pub fn is_vacant(&mut self) -> bool {
-        self.elector().vacant_at().is_none_or(|vacant_at| vacant_at <= clock::now())
+        self.session().vacant_at().is_none_or(|vacant_at| vacant_at <= clock::now())
     }
 
     /// Takes in what a read outside the session found, during which the session was not advanced.
     pub fn observe(&mut self, found: Option<(Record, Version)>) {
         let seen = found
             .map_or(Observation::Missing, |(record, version)| Observation::Found(record.into(), version));
-        self.elector().handle_read(clock::now(), seen);
+        self.session().handle_read(seen);
     }
 
     /// Whether the record names this caller as its holder.
@@ -85,8 +81,8 @@ impl Stay {
         let is_vacant = self.is_vacant();
         let Some(session) = &self.session else { return Ok(()) };
         let outlook = Outlook {
-            has_read: session.elector.has_read(),
-            occupied: session.elector.record().filter(|record| !is_vacant && !self.holds(record)),
+            has_read: session.has_read(),
+            occupied: session.record().filter(|record| !is_vacant && !self.holds(record)),
             trouble: trouble.or(session.trouble()),
         };
         self.patience.check(clock::now(), clock::wall_ms(), &outlook)
@@ -95,10 +91,10 @@ impl Stay {
     /// Waits until anything may have changed. `was_vacant` is what the caller last acted on.
     pub async fn advance(&mut self, was_vacant: bool) {
         let is_contended = |record: &Record| record.holder != Holder::Free || !record.line.is_empty();
-        if self.elector().record().is_some_and(is_contended) {
+        if self.session().record().is_some_and(is_contended) {
             self.session().watch_now();
         }
-        let vacancy = self.elector().vacant_at().filter(|_| !was_vacant);
+        let vacancy = self.session().vacant_at().filter(|_| !was_vacant);
         let wake = vacancy.into_iter().chain(self.patience.next_wake(clock::now())).min();
         tokio::select! {
             biased;
@@ -115,20 +111,13 @@ impl Stay {
 
     fn departure(&mut self) -> Option<impl Future<Output = Result<Option<Record>, Error>> + use<>> {
         let mut session = self.session.take()?;
-        session.elector.set_note(self.parting_note.take());
-        session.elector.leave(Reason::Exited);
-        session.elector.handle_stopped();
+        session.set_note(self.parting_note.take());
         let (pending, subject) = (self.client.departures.subscribe(), self.subject.clone());
         Some(async move {
             let _pending = pending;
-            let gone = async {
-                while !session.elector.has_left() {
-                    session.advance().await;
-                }
-            };
-            match tokio::time::timeout(DEPARTURE, gone).await {
-                Ok(()) => Ok(session.elector.record().cloned()),
-                Err(_) => {
+            match session.close(Reason::Exited, DEPARTURE).await {
+                true => Ok(session.record().cloned()),
+                false => {
                     Err(session.trouble().cloned().unwrap_or(StoreError::silent(subject, DEPARTURE)).into())
                 }
             }

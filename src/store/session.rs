@@ -1,5 +1,6 @@
 //! Carries an [`Elector`]'s requests to a store, and the store's news back.
 
+use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -10,7 +11,7 @@ use futures::{FutureExt, StreamExt};
 use super::{Change, Entry, Key, Store, StoreError, Version};
 use crate::clock;
 use crate::lease::{
-    Admission, Elector, Member, Moment, Observation, Outcome, Record, Request, Role, jittered,
+    Admission, Backoff, Elector, Member, Moment, Observation, Outcome, Packet, Reason, Record, Request, Role,
 };
 
 /// A watch that has not reported a version which we know to exist is replaced after this long.
@@ -28,8 +29,11 @@ enum Answered {
 
 /// One participant's connection to one record. It has no task of its own: the owner calls
 /// [`advance`](Self::advance) in a loop, and follows the [`role`](Self::role) after each call.
+///
+/// The agent, the controller's election and the primitives all drive the protocol through this type. A method
+/// without a comment is the [`Elector`]'s of the same name, at the present time.
 pub struct Session {
-    pub elector: Elector,
+    elector: Elector,
     store: Arc<dyn Store>,
     key: Key,
     request: Option<BoxFuture<'static, Answer>>,
@@ -79,6 +83,71 @@ impl Session {
 
     pub fn role(&mut self) -> Role {
         self.elector.role(clock::now())
+    }
+
+    pub fn record(&self) -> Option<&Record> {
+        self.elector.record()
+    }
+
+    pub fn has_read(&self) -> bool {
+        self.elector.has_read()
+    }
+
+    pub fn vacant_at(&self) -> Option<Moment> {
+        self.elector.vacant_at()
+    }
+
+    pub fn other_holder(&self) -> Option<&Member> {
+        self.elector.other_holder()
+    }
+
+    pub fn has_left(&self) -> bool {
+        self.elector.has_left()
+    }
+
+    pub fn set_willing(&mut self, willing: bool) {
+        self.elector.set_willing(willing);
+    }
+
+    pub fn set_note(&mut self, note: Option<serde_json::Value>) {
+        self.elector.set_note(note);
+    }
+
+    pub fn resign(&mut self, reason: Reason) {
+        self.elector.resign(reason);
+    }
+
+    pub fn leave(&mut self, reason: Reason) {
+        self.elector.leave(reason);
+    }
+
+    pub fn handle_stopped(&mut self) {
+        self.elector.handle_stopped();
+    }
+
+    pub fn handle_read(&mut self, seen: Observation) {
+        self.elector.handle_read(clock::now(), seen);
+    }
+
+    pub fn handle_packet(&mut self, packet: &Packet) -> Option<Packet> {
+        self.elector.handle_packet(clock::now(), packet)
+    }
+
+    pub fn poll_packet(&mut self) -> Option<(SocketAddr, Packet)> {
+        self.elector.poll_packet(clock::now())
+    }
+
+    /// Releases the record or leaves its queue, and says whether that was done within `limit`. The work must
+    /// have stopped.
+    pub async fn close(&mut self, reason: Reason, limit: Duration) -> bool {
+        self.leave(reason);
+        self.handle_stopped();
+        let left = async {
+            while !self.has_left() {
+                self.advance().await;
+            }
+        };
+        tokio::time::timeout(limit, left).await.is_ok()
     }
 
     /// Why the latest request failed or the record cannot be used, if so.
@@ -160,20 +229,19 @@ async fn send(store: Arc<dyn Store>, key: Key, request: Request) -> Answer {
 
 /// The record's changes, from one watch after another.
 fn follow(store: Arc<dyn Store>, key: Key) -> BoxStream<'static, Change> {
-    let watches = stream::unfold(None, move |previous: Option<(Moment, Duration)>| {
+    let first = (None, Backoff::new(FIRST_REWATCH));
+    let watches = stream::unfold(first, move |(previous, mut backoff): (Option<Moment>, Backoff)| {
         let (store, key) = (store.clone(), key.clone());
         async move {
-            let mut pause = FIRST_REWATCH;
-            if let Some((began, last_pause)) = previous {
-                if clock::now().since(began) < 2 * WATCH_CONNECT_TIMEOUT {
-                    pause = (last_pause * 2).min(SLOWEST_REWATCH);
+            if let Some(began) = previous {
+                if clock::now().since(began) >= 2 * WATCH_CONNECT_TIMEOUT {
+                    backoff.reset();
                 }
-                // Every pod of a cluster loses its watch at the same moment, and must not return at one.
-                tokio::time::sleep(jittered(pause, clock::random_id())).await;
+                tokio::time::sleep(backoff.next(SLOWEST_REWATCH, clock::random_id())).await;
             }
             let began = clock::now();
             let watch = tokio::time::timeout(WATCH_CONNECT_TIMEOUT, store.watch(&key)).await;
-            Some((watch.ok().and_then(Result::ok), Some((began, pause))))
+            Some((watch.ok().and_then(Result::ok), (Some(began), backoff)))
         }
     });
     watches.flat_map(|watch| stream::iter(watch).flatten()).boxed()

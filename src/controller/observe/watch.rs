@@ -15,6 +15,8 @@ use tracing::{info, warn};
 
 use super::cache::{Cache, Entry, Scope};
 use super::filing::Cached;
+use crate::clock;
+use crate::lease::Backoff;
 
 const PAGE_SIZE: u32 = 250;
 const PAGE_TIMEOUT: Duration = Duration::from_secs(30);
@@ -27,7 +29,7 @@ const SLOWEST_RETRY: Duration = Duration::from_secs(1);
 pub async fn follow<S: Cached>(client: Client, cache: &Cache, scope: Scope) {
     let feed = Feed::<S> { api: S::api(client, scope.as_deref()), cache, scope };
     let (kind, namespace) = (S::Object::plural(&()), feed.scope.as_deref());
-    let (mut version, mut pause, mut failing) = (None, FIRST_RETRY, false);
+    let (mut version, mut backoff, mut failing) = (None, Backoff::new(FIRST_RETRY), false);
     loop {
         let started = Instant::now();
         let outcome = match &mut version {
@@ -42,7 +44,7 @@ pub async fn follow<S: Cached>(client: Client, cache: &Cache, scope: Scope) {
                 if std::mem::take(&mut failing) {
                     info!(%kind, namespace, "watching again");
                 }
-                pause = FIRST_RETRY;
+                backoff.reset();
                 match next {
                     Continue::Watching => continue,
                     Continue::AfterPause => {}
@@ -53,10 +55,9 @@ pub async fn follow<S: Cached>(client: Client, cache: &Cache, scope: Scope) {
                 if !std::mem::replace(&mut failing, true) {
                     warn!(%kind, namespace, error = format!("{error:#}"), "cannot watch; retrying");
                 }
-                pause = (pause * 2).min(SLOWEST_RETRY);
             }
         }
-        sleep_until(started + pause).await;
+        sleep_until(started + backoff.next(SLOWEST_RETRY, clock::random_id())).await;
     }
 }
 

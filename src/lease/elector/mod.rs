@@ -5,13 +5,13 @@ mod requests;
 use std::net::SocketAddr;
 use std::time::Duration;
 
+use requests::{FIRST_RETRY, Pending, SLOWEST_RETRY};
 pub use requests::{Outcome, Request};
-use requests::{Pending, SLOWEST_RETRY};
 use serde_json::Value;
 
 use super::standby::Standby;
 use super::term::Term;
-use super::{Grant, Member, Moment, Packet, PacketKind, Reason, Record, Timings, Version};
+use super::{Backoff, Grant, Member, Moment, Packet, PacketKind, Reason, Record, Timings, Version};
 
 /// How long a notification may trail the holder's heartbeat before the record is read instead.
 const WATCH_LAG: Duration = Duration::from_millis(500);
@@ -70,7 +70,7 @@ pub struct Elector {
     /// The store has hinted at a change, which only a read sent afterwards is sure to show.
     hinted: bool,
     retry_at: Moment,
-    failures: u32,
+    backoff: Backoff,
     highest_token: u64,
     /// A claim may be in the store although the view does not show it.
     claim_in_doubt: bool,
@@ -112,7 +112,7 @@ impl Elector {
             read_at: Some(Moment::default()),
             hinted: false,
             retry_at: Moment::default(),
-            failures: 0,
+            backoff: Backoff::new(FIRST_RETRY),
             highest_token: 0,
             claim_in_doubt: false,
             willing: true,

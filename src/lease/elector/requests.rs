@@ -6,14 +6,14 @@ use std::time::Duration;
 use super::{Admission, Elector, Observation, Stored, View};
 use crate::lease::standby::wait_behind;
 use crate::lease::term::{Renewal, Term};
-use crate::lease::{Handover, Holder, MAX_LINE, Moment, Reason, Record, Terms, Version, jittered};
+use crate::lease::{Handover, Holder, MAX_LINE, Moment, Reason, Record, Terms, Version};
 
 /// What a dead member at the head of a line costs.
 const LINE_STEP: Duration = Duration::from_millis(500);
 /// Longer in a queue, where a member that is merely slow loses its place.
 const QUEUE_STEP: Duration = Duration::from_millis(1000);
 const FIRST_READ_TIMEOUT: Duration = Duration::from_secs(3);
-const FIRST_RETRY: Duration = Duration::from_millis(10);
+pub(super) const FIRST_RETRY: Duration = Duration::from_millis(10);
 pub(super) const SLOWEST_RETRY: Duration = Duration::from_secs(1);
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -96,13 +96,13 @@ impl Elector {
         }
         match outcome {
             Outcome::Read(seen) => {
-                self.failures = 0;
+                self.backoff.reset();
                 if undisturbed || !self.is_outdated(&seen) {
                     self.adopt(now, seen, undisturbed);
                 }
             }
             Outcome::Written(version) => {
-                self.failures = 0;
+                self.backoff.reset();
                 self.handle_written(now, pending, version);
             }
             // A renewal stays in doubt: if a proxy repeated it, the rival was its own first copy.
@@ -293,9 +293,8 @@ impl Elector {
     fn back_off(&mut self, now: Moment) {
         let slowest =
             self.timings().map_or(SLOWEST_RETRY, |timings| SLOWEST_RETRY.min(timings.lease_duration / 8));
-        let wait = (FIRST_RETRY * (1 << self.failures)).min(slowest);
-        self.failures = (self.failures + 1).min(8);
-        self.retry_at = now + jittered(wait, self.entropy(now));
+        let random = self.entropy(now);
+        self.retry_at = now + self.backoff.next(slowest, random);
     }
 
     /// Bits that differ from one run and one moment to the next.

@@ -102,7 +102,7 @@ impl Client {
             if let Some(grant) = stay.granted() {
                 return Ok(Turn::Granted(RunGuard::new(stay, grant, key, claimed, options.expire).into()));
             }
-            let (record, wall_ms) = (stay.elector().record().cloned(), clock::wall_ms());
+            let (record, wall_ms) = (stay.session().record().cloned(), clock::wall_ms());
             let stored = record.as_ref().map(|record| Run::of(record, wall_ms)).transpose()?.flatten();
             // Deleting the record of a run in progress does not make it one that never began.
             if stored.is_some() || run.status() != Some(Status::Running) {
@@ -117,7 +117,7 @@ impl Client {
 
             let is_vacant = stay.is_vacant();
             let is_ours = record.as_ref().is_some_and(|record| stay.holds(record));
-            let is_open = is_vacant && !is_ours && stay.elector().has_read();
+            let is_open = is_vacant && !is_ours && stay.session().has_read();
             let claims = match (run.status(), &record) {
                 _ if !is_open => false,
                 (Some(Status::Running), Some(expired)) if !options.retry => {
@@ -135,8 +135,8 @@ impl Client {
                 claimed.begin(&stay.id, &self.identity, wall_ms);
             }
             let note = if claims { Some(claimed.note()) } else { stay.parting_note.clone() };
-            stay.elector().set_note(note);
-            stay.elector().set_willing(claims);
+            stay.session().set_note(note);
+            stay.session().set_willing(claims);
             stay.check_patience(None)?;
             stay.advance(is_vacant).await;
         }

@@ -33,10 +33,10 @@ impl RunGuard {
     ) -> Self {
         let (client, id) = (stay.client.clone(), stay.id.clone());
         // The stored note differs at most in a time, and writing this one instead would cost a renewal.
-        let stored = stay.elector().record().and_then(|record| record.note.clone());
+        let stored = stay.session().record().and_then(|record| record.note.clone());
         stay.parting_note = stored.or_else(|| Some(run.note()));
         let note = stay.parting_note.clone();
-        stay.elector().set_note(note);
+        stay.session().set_note(note);
         if let Some(open) = run.open_attempt() {
             (open.token, open.started_at) = (grant.token, clock::wall_ms());
         }
