@@ -76,7 +76,7 @@ enum Format {
 }
 
 /// In a guarded pod the agent knows the term, and has the rights.
-enum Way {
+enum StateAccess {
     Agent(RemoteState),
     Store(State, Access),
 }
@@ -85,7 +85,7 @@ pub async fn run(connection: &Connection, Args { action, store }: Args) -> anyho
     let target = Target::new(connection, store)?;
     let (Write { subject, if_version, force }, update) = match action {
         Action::Get { subject, previous, output } => {
-            let (revision, stale) = subject.way(&target, false).await?.read(previous).await?;
+            let (revision, stale) = subject.access(&target, false).await?.read(previous).await?;
             if stale {
                 warn("warning: the store is out of reach, so this is the last known value");
             }
@@ -94,9 +94,9 @@ pub async fn run(connection: &Connection, Args { action, store }: Args) -> anyho
         Action::Set { write, schema } => (write, Update::set(input()?).schema(schema)),
         Action::Restore(write) => (write, Update::restore()),
     };
-    match subject.way(&target, force).await? {
-        Way::Agent(state) => state.write(update.if_version(if_version)).await?,
-        Way::Store(state, access) => _ = state.write(access, update.if_version(if_version)).await?,
+    match subject.access(&target, force).await? {
+        StateAccess::Agent(state) => state.write(update.if_version(if_version)).await?,
+        StateAccess::Store(state, access) => _ = state.write(access, update.if_version(if_version)).await?,
     }
     Ok(ExitCode::SUCCESS)
 }
@@ -122,7 +122,7 @@ fn render(revision: Revision, stale: bool, format: Format) -> Vec<u8> {
 }
 
 impl Subject {
-    async fn way(self, target: &Target, force: bool) -> anyhow::Result<Way> {
+    async fn access(self, target: &Target, force: bool) -> anyhow::Result<StateAccess> {
         let variable = |name| env::var(name).ok().filter(|value| !value.is_empty());
         let is_in_run = variable(ENV_RUN).is_some();
         let own_name = variable(ENV_NAME).filter(|_| !is_in_run);
@@ -138,14 +138,14 @@ impl Subject {
         // The agent has one state, whatever name is given.
         let is_agents = own_name.is_some_and(|own| own == name);
         if let Some(api) = variable(ENV_API).filter(|_| is_agents && !force && target.is_implied()) {
-            return Ok(Way::Agent(RemoteState { api, token }));
+            return Ok(StateAccess::Agent(RemoteState { api, token }));
         }
         let access = if force { Access::Force } else { token.map_or(Access::Outsider, Access::Token) };
-        Ok(Way::Store(target.client().await?.state(&name)?, access))
+        Ok(StateAccess::Store(target.client().await?.state(&name)?, access))
     }
 }
 
-impl Way {
+impl StateAccess {
     async fn read(&self, previous: bool) -> anyhow::Result<(Revision, bool)> {
         match self {
             Self::Agent(state) => state.read(previous).await,

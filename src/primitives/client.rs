@@ -18,7 +18,7 @@ pub struct Client {
     pub(super) identity: Arc<str>,
     pub(super) finished: Arc<Finished>,
     /// Each lock that is held or being given up has a receiver.
-    pub(super) departures: watch::Sender<()>,
+    pub(super) pending_releases: watch::Sender<()>,
 }
 
 impl Client {
@@ -40,8 +40,12 @@ impl Client {
     pub fn new(store: Arc<dyn Store>) -> Self {
         let host = nix::unistd::gethostname().unwrap_or_default();
         let user = std::env::var("USER").map(|user| user + "@").unwrap_or_default();
-        let client =
-            Self { store, identity: "".into(), finished: Arc::default(), departures: watch::Sender::new(()) };
+        let client = Self {
+            store,
+            identity: "".into(),
+            finished: Arc::default(),
+            pending_releases: watch::Sender::new(()),
+        };
         client.with_identity(&format!("{user}{}", host.to_string_lossy()))
     }
 
@@ -54,12 +58,12 @@ impl Client {
     /// Waits until every guard has been dropped, and it and every abandoned wait have left the store or given
     /// up on it. Call it before the program exits; otherwise others wait for them to expire.
     pub async fn flush(&self) {
-        self.departures.closed().await;
+        self.pending_releases.closed().await;
     }
 
     /// The lease record at `key`.
     pub(super) async fn record(&self, key: &Key) -> Result<Option<(Record, Version)>, StoreError> {
-        let Some(entry) = timed(key, self.store.read(key)).await? else { return Ok(None) };
+        let Some(entry) = with_timeout(key, self.store.read(key)).await? else { return Ok(None) };
         match Record::decode(&entry.value) {
             Ok(record) => Ok(Some((record, entry.version))),
             Err(error) => Err(StoreError::unreadable(key, &entry.value, error)),
@@ -67,7 +71,7 @@ impl Client {
     }
 
     /// Replaces a lease record with what `change` makes of it, if anything, and says whether it did.
-    pub(super) async fn amend(
+    pub(super) async fn update_record(
         &self,
         key: &Key,
         mut change: impl FnMut(Option<Record>) -> Option<Record>,
@@ -75,7 +79,7 @@ impl Client {
         loop {
             let (record, version) = self.record(key).await?.unzip();
             let Some(changed) = change(record) else { return Ok(false) };
-            match timed(key, self.store.swap(key, version.as_ref(), changed.encode())).await {
+            match with_timeout(key, self.store.swap(key, version.as_ref(), changed.encode())).await {
                 Err(StoreError::Conflict) => {}
                 written => return written.map(|_| true),
             }
@@ -83,12 +87,16 @@ impl Client {
     }
 }
 
-pub(super) async fn timed<T>(key: &Key, request: Reply<'_, T>) -> Result<T, StoreError> {
-    timed_for(0, key, request).await
+pub(super) async fn with_timeout<T>(key: &Key, request: Reply<'_, T>) -> Result<T, StoreError> {
+    with_timeout_for(0, key, request).await
 }
 
 /// For a request that carries this many bytes.
-pub(super) async fn timed_for<T>(bytes: usize, key: &Key, request: Reply<'_, T>) -> Result<T, StoreError> {
+pub(super) async fn with_timeout_for<T>(
+    bytes: usize,
+    key: &Key,
+    request: Reply<'_, T>,
+) -> Result<T, StoreError> {
     let limit = REQUEST_TIMEOUT + Duration::from_secs((bytes / SLOWEST_BYTES_PER_SECOND) as u64);
     let answer = tokio::time::timeout(limit, request).await;
     answer.unwrap_or_else(|_| Err(StoreError::silent(key, limit)))

@@ -2,7 +2,7 @@ use serde_json::Value;
 use tokio::sync::{oneshot, watch};
 use tokio::task::JoinHandle;
 
-use super::stay::Stay;
+use super::participant::Participant;
 use super::{Error, Snapshot, State, Update};
 use crate::clock;
 use crate::lease::{Grant, Record, Role};
@@ -30,11 +30,11 @@ pub struct Standing {
 }
 
 impl Guard {
-    pub(super) fn new(stay: Stay, grant: Grant, state: Option<State>) -> Self {
+    pub(super) fn new(participant: Participant, grant: Grant, state: Option<State>) -> Self {
         let (report, standing) = watch::channel(Standing { grant, ending: false });
         let (stop, stopped) = oneshot::channel();
-        let subject = stay.subject.clone();
-        Self { subject, state, standing, stop, task: tokio::spawn(hold(stay, report, stopped)) }
+        let subject = participant.subject.clone();
+        Self { subject, state, standing, stop, task: tokio::spawn(hold(participant, report, stopped)) }
     }
 
     /// The fencing token: higher than that of every earlier holder, and below 2^53.
@@ -111,16 +111,16 @@ impl Guard {
 }
 
 fn hold(
-    mut stay: Stay,
+    mut participant: Participant,
     report: watch::Sender<Standing>,
     mut stopped: oneshot::Receiver<Option<Value>>,
 ) -> impl Future<Output = Result<Option<Record>, Error>> {
     // Taken before the task first runs, so that a flush right after a drop waits for it.
-    let pending = stay.client.departures.subscribe();
+    let pending = participant.client.pending_releases.subscribe();
     async move {
         let _pending = pending;
         let note = loop {
-            let now = match stay.session().role() {
+            let now = match participant.session().role() {
                 Role::Active(grant) => Standing { grant, ending: false },
                 Role::Demoting(grant, _) => Standing { grant, ending: true },
                 Role::Standby => Standing { ending: true, ..*report.borrow() },
@@ -129,12 +129,12 @@ fn hold(
             tokio::select! {
                 biased;
                 note = &mut stopped => break note.ok().flatten(),
-                () = stay.session().advance() => {}
+                () = participant.session().advance() => {}
             }
         };
         if note.is_some() {
-            stay.parting_note = note;
+            participant.release_note = note;
         }
-        stay.leave().await
+        participant.leave().await
     }
 }

@@ -2,8 +2,8 @@
 
 use serde_json::json;
 
-use super::patience::seems_dead;
-use super::stay::Stay;
+use super::participant::Participant;
+use super::wait_policy::seems_dead;
 use super::{Client, Error, Guard, Options, options};
 use crate::clock;
 use crate::lease::{Holder, MAX_LINE, Record};
@@ -25,24 +25,25 @@ impl Client {
     /// ```
     pub async fn lock(&self, name: &str, options: Options) -> Result<Guard, Error> {
         let state = self.state(name)?;
-        let mut stay = Stay::new(self, options::key(Kind::Lock, name)?, format!("lock {name:?}"), &options)?;
+        let mut participant =
+            Participant::new(self, options::key(Kind::Lock, name)?, format!("lock {name:?}"), &options)?;
         // The record's own name may be a digest.
         let note = Some(json!({"name": name}));
-        stay.parting_note.clone_from(&note);
-        stay.session().set_note(note);
+        participant.release_note.clone_from(&note);
+        participant.session().set_note(note);
         loop {
-            if let Some(grant) = stay.granted() {
-                return Ok(Guard::new(stay, grant, Some(state)));
+            if let Some(grant) = participant.granted() {
+                return Ok(Guard::new(participant, grant, Some(state)));
             }
-            stay.check_patience(None)?;
-            let id = stay.id.clone();
-            if stay.session().record().is_some_and(|record| has_no_room(record, &id)) {
+            participant.check_wait(None)?;
+            let id = participant.id.clone();
+            if participant.session().record().is_some_and(|record| has_no_room(record, &id)) {
                 return Err(Error::Busy(format!(
                     "lock {name:?} has its limit of {MAX_LINE} waiters; try later"
                 )));
             }
             // The elector wakes for its own turn.
-            stay.advance(true).await;
+            participant.advance(true).await;
         }
     }
 

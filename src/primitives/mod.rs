@@ -13,19 +13,19 @@
 //! # Ok(()) }
 //! ```
 
-mod bytes;
+mod base64_bytes;
 mod client;
 mod error;
 mod guard;
 mod lock;
 mod once;
 mod options;
-mod patience;
+mod participant;
 mod singleton;
 mod state;
-mod stay;
 #[cfg(test)]
 mod tests;
+mod wait_policy;
 
 pub use client::Client;
 pub use error::Error;

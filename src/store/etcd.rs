@@ -14,7 +14,9 @@ use tonic::body::Body;
 use tower::BoxError;
 use tower::util::BoxCloneSyncService;
 
-use super::server::{Address, Answer, Backend, Host, LONGEST_LEASE, Verdict, Write, dial, pack, unpack};
+use super::server::{
+    Address, Backend, Host, LONGEST_LEASE, StoreResult, Write, WriteOutcome, dial, pack, unpack,
+};
 use super::{Change, Entry, Key, Kind, PAGE_SIZE, Page, StoreError};
 
 /// A page of the largest values.
@@ -32,7 +34,7 @@ impl Backend for Etcd {
     const NAME: &str = "etcd";
     const PORT: u16 = 2379;
 
-    async fn connect(address: &Address, host: &Host) -> Answer<(Self, BoxFuture<'static, ()>)> {
+    async fn connect(address: &Address, host: &Host) -> StoreResult<(Self, BoxFuture<'static, ()>)> {
         let options = ConnectOptions::new().with_require_leader(true);
         let options = match address.login().map_err(StoreError::Denied)? {
             Some((user, password)) => options.with_user(user, password),
@@ -57,12 +59,12 @@ impl Backend for Etcd {
         Ok((etcd?, driver))
     }
 
-    async fn read(&self, key: &Key) -> Answer<Option<Entry>> {
+    async fn read(&self, key: &Key) -> StoreResult<Option<Entry>> {
         let found = self.keys().get(self.path(key), None).await.map_err(failure)?;
         found.kvs().first().map(|pair| unpack(pair.value())).transpose()
     }
 
-    async fn write(&self, &Write { key, expected, next, is_claim }: &Write<'_>) -> Answer<Verdict> {
+    async fn write(&self, &Write { key, expected, next, is_claim }: &Write<'_>) -> StoreResult<WriteOutcome> {
         let (path, life, young) =
             (self.path(key), self.prefix.clone() + "life", self.prefix.clone() + "young");
         let is_absent = |key: &str| Compare::version(key, CompareOp::Equal, 0);
@@ -81,14 +83,18 @@ impl Backend for Etcd {
         let swap = Txn::new().when(conditions).and_then([change]).or_else(survey);
         let answer = self.keys().txn(swap).await.map_err(failure)?;
         if answer.succeeded() {
-            return Ok(Verdict::Written);
+            return Ok(WriteOutcome::Written);
         }
         let [TxnOpResponse::Get(marked), TxnOpResponse::Get(waiting)] = &answer.op_responses()[..] else {
-            return Ok(Verdict::Conflict);
+            return Ok(WriteOutcome::Conflict);
         };
         let marked = marked.kvs().first();
         if marked.is_some_and(|marked| marked.value() == self.cluster.as_bytes()) {
-            return Ok(if waiting.kvs().is_empty() { Verdict::Conflict } else { Verdict::TooEarly });
+            return Ok(if waiting.kvs().is_empty() {
+                WriteOutcome::Conflict
+            } else {
+                WriteOutcome::TooEarly
+            });
         }
         let seconds = LONGEST_LEASE.as_secs().cast_signed();
         let lease = self.client.lease_client().grant(seconds, None).await.map_err(failure)?;
@@ -97,10 +103,10 @@ impl Backend for Etcd {
         let expiring = PutOptions::new().with_lease(lease.id());
         let marks = [TxnOp::put(life, &*self.cluster, None), TxnOp::put(young, "", Some(expiring))];
         self.keys().txn(Txn::new().when([unchanged]).and_then(marks)).await.map_err(failure)?;
-        Ok(Verdict::TooEarly)
+        Ok(WriteOutcome::TooEarly)
     }
 
-    async fn watch(&self, key: &Key) -> Answer<BoxStream<'static, Change>> {
+    async fn watch(&self, key: &Key) -> StoreResult<BoxStream<'static, Change>> {
         let watches = self.client.watch_client();
         let mut watch = watches
             .max_decoding_message_size(LARGEST_ANSWER)
@@ -124,7 +130,7 @@ impl Backend for Etcd {
         Ok(changes.flatten().boxed())
     }
 
-    async fn list(&self, kind: Kind, cursor: Option<&str>) -> Answer<Page> {
+    async fn list(&self, kind: Kind, cursor: Option<&str>) -> StoreResult<Page> {
         let folder = format!("{}{}/", self.prefix, kind.as_str());
         let range = GetOptions::new().with_range(format!("{folder}~")).with_limit(PAGE_SIZE as i64);
         let after = format!("{folder}{}\0", cursor.unwrap_or_default());
@@ -133,7 +139,7 @@ impl Backend for Etcd {
             |key: &[u8]| String::from_utf8_lossy(key.get(folder.len()..).unwrap_or_default()).into_owned();
         let entries = found.kvs().iter().map(|pair| Ok((name(pair.key()), unpack(pair.value())?)));
         let next = found.kvs().last().filter(|_| found.more()).map(|pair| name(pair.key()));
-        Ok(Page { entries: entries.collect::<Answer<_>>()?, next })
+        Ok(Page { entries: entries.collect::<StoreResult<_>>()?, next })
     }
 }
 
@@ -148,7 +154,7 @@ impl Etcd {
 }
 
 /// One HTTP/2 connection. The client's own channel would reconnect unseen, perhaps to another cluster.
-async fn channel(address: &Address, host: &Host) -> Answer<(Channel, BoxFuture<'static, ()>)> {
+async fn channel(address: &Address, host: &Host) -> StoreResult<(Channel, BoxFuture<'static, ()>)> {
     let stream = TokioIo::new(dial::stream(address, host, &["h2"]).await?);
     let opened = hyper::client::conn::http2::handshake(TokioExecutor::new(), stream).await;
     let (sender, driver) = opened.map_err(|error| hung_up(&error.to_string()))?;

@@ -13,7 +13,7 @@ mod redis;
 #[cfg(feature = "server-store")]
 mod server;
 mod session;
-mod silence;
+mod timeout;
 #[cfg(feature = "zookeeper")]
 mod zookeeper;
 

@@ -13,8 +13,8 @@ use tokio_postgres::types::{ToSql, Type};
 use tokio_postgres::{AsyncMessage, Client, Config, Error, NoTls, Row};
 use tokio_postgres_rustls::MakeRustlsConnect;
 
-use super::server::topics::{Topics, notice};
-use super::server::{Address, Answer, Backend, Host, LONGEST_LEASE, Verdict, Write, dial, pack};
+use super::server::subscriptions::{Subscriptions, notice};
+use super::server::{Address, Backend, Host, LONGEST_LEASE, StoreResult, Write, WriteOutcome, dial, pack};
 use super::{Change, Entry, Key, Kind, PAGE_SIZE, Page, StoreError, Version};
 
 /// A row of kind `life` says since when the data has been whole. Its name is the table's oid, which a restored
@@ -42,7 +42,7 @@ const COMMIT_DURABLY: &str = "CASE WHEN current_setting('synchronous_commit') IN
 
 pub struct Postgres {
     client: Client,
-    topics: Arc<Topics>,
+    subscriptions: Arc<Subscriptions>,
 }
 
 impl Backend for Postgres {
@@ -50,7 +50,7 @@ impl Backend for Postgres {
     const PORT: u16 = 5432;
     const PARAMETERS: &[&str] = &["application_name", "options"];
 
-    async fn connect(address: &Address, host: &Host) -> Answer<(Self, BoxFuture<'static, ()>)> {
+    async fn connect(address: &Address, host: &Host) -> StoreResult<(Self, BoxFuture<'static, ()>)> {
         let no_user =
             || StoreError::Denied("the URL needs a user, as in postgres://USER@HOST/DATABASE".into());
         let mut config = Config::new();
@@ -74,15 +74,15 @@ impl Backend for Postgres {
         prepared.map(|()| (postgres, driver))
     }
 
-    async fn read(&self, key: &Key) -> Answer<Option<Entry>> {
+    async fn read(&self, key: &Key) -> StoreResult<Option<Entry>> {
         let query = "SELECT version, value::text FROM singleton_v1 WHERE kind = $1 AND name = $2";
         self.query(query, &[key.kind.as_str(), &key.name]).await?.first().map(entry).transpose()
     }
 
-    async fn write(&self, write: &Write<'_>) -> Answer<Verdict> {
-        let verdict = self.try_write(write).await?;
-        if verdict != Verdict::TooEarly {
-            return Ok(verdict);
+    async fn write(&self, write: &Write<'_>) -> StoreResult<WriteOutcome> {
+        let outcome = self.try_write(write).await?;
+        if outcome != WriteOutcome::TooEarly {
+            return Ok(outcome);
         }
         let mark = format!(
             "INSERT INTO singleton_v1 AS old VALUES ('life', {TABLE_ID}, {START}, 'null', now()) \
@@ -93,27 +93,27 @@ impl Backend for Postgres {
         self.try_write(write).await
     }
 
-    async fn watch(&self, key: &Key) -> Answer<BoxStream<'static, Change>> {
+    async fn watch(&self, key: &Key) -> StoreResult<BoxStream<'static, Change>> {
         let channel = &channel(key);
         let listen = |idle: Vec<String>| async move {
             let cancellations: String = idle.iter().map(|idle| format!("UNLISTEN {idle}; ")).collect();
             self.client.batch_execute(&format!("{cancellations}LISTEN {channel}")).await.map_err(failure)
         };
-        self.topics.follow(channel, listen).await
+        self.subscriptions.follow(channel, listen).await
     }
 
-    async fn list(&self, kind: Kind, cursor: Option<&str>) -> Answer<Page> {
+    async fn list(&self, kind: Kind, cursor: Option<&str>) -> StoreResult<Page> {
         let query = format!(
             "SELECT version, value::text, name FROM singleton_v1 WHERE kind = $1 AND name > $2 \
              ORDER BY name LIMIT {PAGE_SIZE}"
         );
         let rows = self.query(&query, &[kind.as_str(), cursor.unwrap_or_default()]).await?;
         let entries = rows.iter().map(|row| Ok((row.try_get(2).map_err(failure)?, entry(row)?)));
-        let entries: Vec<(String, _)> = entries.collect::<Answer<_>>()?;
+        let entries: Vec<(String, _)> = entries.collect::<StoreResult<_>>()?;
         Ok(Page { next: entries.get(PAGE_SIZE - 1).map(|(name, _)| name.clone()), entries })
     }
 
-    async fn lossy_setting(&self) -> Answer<Option<String>> {
+    async fn lossy_setting(&self) -> StoreResult<Option<String>> {
         let [syncs, is_logged] = self
             .flags(
                 "SELECT current_setting('fsync')::bool, relpersistence = 'p' FROM pg_class \
@@ -127,14 +127,14 @@ impl Backend for Postgres {
 }
 
 impl Postgres {
-    async fn log_in<T>(config: &Config, host: &Host, tls: T) -> Answer<(Self, BoxFuture<'static, ()>)>
+    async fn log_in<T>(config: &Config, host: &Host, tls: T) -> StoreResult<(Self, BoxFuture<'static, ()>)>
     where
         T: TlsConnect<tokio::net::TcpStream, Stream: Send + 'static>,
     {
         let (client, mut connection) =
             config.connect_raw(dial::tcp(host).await?, tls).await.map_err(login_failure)?;
-        let topics = Arc::new(Topics::default());
-        let notified = topics.clone();
+        let subscriptions = Arc::new(Subscriptions::default());
+        let notified = subscriptions.clone();
         let driver =
             stream::poll_fn(move |context| connection.poll_message(context)).try_for_each(move |message| {
                 if let AsyncMessage::Notification(notice) = message {
@@ -142,10 +142,10 @@ impl Postgres {
                 }
                 std::future::ready(Ok(()))
             });
-        Ok((Self { client, topics }, driver.map(drop).boxed()))
+        Ok((Self { client, subscriptions }, driver.map(drop).boxed()))
     }
 
-    async fn prepare(&self) -> Answer<()> {
+    async fn prepare(&self) -> StoreResult<()> {
         let survey = "SELECT pg_is_in_recovery(), to_regclass('singleton_v1') IS NOT NULL";
         match self.flags(survey, &[]).await? {
             [true, _] => Err(StoreError::Unavailable("it is a standby; name the primary".into())),
@@ -163,7 +163,10 @@ impl Postgres {
         }
     }
 
-    async fn try_write(&self, &Write { key, expected, next, is_claim }: &Write<'_>) -> Answer<Verdict> {
+    async fn try_write(
+        &self,
+        &Write { key, expected, next, is_claim }: &Write<'_>,
+    ) -> StoreResult<WriteOutcome> {
         let this_row = "kind = $1 AND name = $2 AND version = $3 AND (TABLE allowed)";
         let change = match (expected, next) {
             (_, None) => format!("DELETE FROM singleton_v1 WHERE {this_row}"),
@@ -190,27 +193,27 @@ impl Postgres {
         let (channel, notice) = (channel(key), text(notice(key, packed.as_deref()))?);
         let arguments = [key.kind.as_str(), &key.name, expected, version, text(value)?, &channel, notice];
         Ok(match self.flags(&statement, &arguments).await? {
-            [false, _] => Verdict::TooEarly,
-            [_, false] => Verdict::Conflict,
-            _ => Verdict::Written,
+            [false, _] => WriteOutcome::TooEarly,
+            [_, false] => WriteOutcome::Conflict,
+            _ => WriteOutcome::Written,
         })
     }
 
     /// Takes one round trip, and leaves no prepared statement behind.
-    async fn query(&self, statement: &str, arguments: &[&str]) -> Answer<Vec<Row>> {
+    async fn query(&self, statement: &str, arguments: &[&str]) -> StoreResult<Vec<Row>> {
         let typed: Vec<_> = arguments.iter().map(|text| (text as &(dyn ToSql + Sync), Type::TEXT)).collect();
         self.client.query_typed(statement, &typed).await.map_err(failure)
     }
 
     /// For a statement that returns one row of two booleans.
-    async fn flags(&self, statement: &str, arguments: &[&str]) -> Answer<[bool; 2]> {
+    async fn flags(&self, statement: &str, arguments: &[&str]) -> StoreResult<[bool; 2]> {
         let rows = self.query(statement, arguments).await?;
         let row = rows.first().ok_or_else(|| StoreError::Unknown("it answered with no row".into()))?;
         Ok([row.try_get(0).map_err(failure)?, row.try_get(1).map_err(failure)?])
     }
 }
 
-fn entry(row: &Row) -> Answer<Entry> {
+fn entry(row: &Row) -> StoreResult<Entry> {
     let text = |column| row.try_get::<_, String>(column).map_err(failure);
     Ok(Entry { version: Version(text(0)?), value: text(1)?.into() })
 }

@@ -12,15 +12,17 @@ use redis::{
     RedisConnectionInfo, RedisError, cmd,
 };
 
-use super::server::topics::{Topics, notice};
-use super::server::{Address, Answer, Backend, Host, LONGEST_LEASE, Verdict, Write, dial, pack, unpack};
+use super::server::subscriptions::{Subscriptions, notice};
+use super::server::{
+    Address, Backend, Host, LONGEST_LEASE, StoreResult, Write, WriteOutcome, dial, pack, unpack,
+};
 use super::{Change, Entry, Key, Kind, PAGE_SIZE, Page, StoreError};
 
 pub struct Redis {
     connection: MultiplexedConnection,
     database: u32,
     assume_durable: bool,
-    topics: Arc<Topics>,
+    subscriptions: Arc<Subscriptions>,
 }
 
 impl Backend for Redis {
@@ -28,7 +30,7 @@ impl Backend for Redis {
     const PORT: u16 = 6379;
     const PARAMETERS: &[&str] = &["assume_durable"];
 
-    async fn connect(address: &Address, host: &Host) -> Answer<(Self, BoxFuture<'static, ()>)> {
+    async fn connect(address: &Address, host: &Host) -> StoreResult<(Self, BoxFuture<'static, ()>)> {
         let database = if address.path.is_empty() { Ok(0) } else { address.path.parse() };
         let database = database.map_err(|_| denied("the URL's path must be the number of a database"))?;
         let assume_durable = address.parameter("assume_durable").map_or(Ok(false), str::parse);
@@ -42,8 +44,8 @@ impl Backend for Redis {
             (Some(password), None) => login.set_password(password),
             (None, None) => login,
         };
-        let topics = Arc::new(Topics::default());
-        let pushed = topics.clone();
+        let subscriptions = Arc::new(Subscriptions::default());
+        let pushed = subscriptions.clone();
         let config = AsyncConnectionConfig::new().set_response_timeout(None);
         let config = config.set_push_sender(move |push: PushInfo| {
             if let Some(message) = Msg::from_push_info(push) {
@@ -54,7 +56,7 @@ impl Backend for Redis {
         let stream = dial::stream(address, host, &[]).await?;
         let connected = MultiplexedConnection::new_with_config(&login, stream, config).await;
         let (connection, driver) = connected.map_err(|error| login_failure(&error))?;
-        let redis = Self { connection, database, assume_durable, topics };
+        let redis = Self { connection, database, assume_durable, subscriptions };
         let Either::Left((replication, driver)) =
             select(redis.info("replication").boxed(), driver.boxed()).await
         else {
@@ -66,12 +68,12 @@ impl Backend for Redis {
         Ok((redis, driver))
     }
 
-    async fn read(&self, key: &Key) -> Answer<Option<Entry>> {
+    async fn read(&self, key: &Key) -> StoreResult<Option<Entry>> {
         let packed: Option<Vec<u8>> = self.ask(cmd("HGET").arg(hash(key.kind)).arg(&key.name)).await?;
         packed.as_deref().map(unpack).transpose()
     }
 
-    async fn write(&self, &Write { key, expected, next, is_claim }: &Write<'_>) -> Answer<Verdict> {
+    async fn write(&self, &Write { key, expected, next, is_claim }: &Write<'_>) -> StoreResult<WriteOutcome> {
         let packed = next.map(pack);
         let mut script = cmd("EVAL");
         script.arg(include_str!("redis.lua")).arg(1).arg(hash(key.kind)).arg(&key.name);
@@ -79,13 +81,13 @@ impl Backend for Redis {
         script.arg(self.channel(key)).arg(notice(key, packed.as_deref()));
         script.arg(if is_claim { LONGEST_LEASE.as_secs() } else { 0 });
         Ok(match self.ask::<u8>(&script).await? {
-            0 => Verdict::Written,
-            1 => Verdict::Conflict,
-            _ => Verdict::TooEarly,
+            0 => WriteOutcome::Written,
+            1 => WriteOutcome::Conflict,
+            _ => WriteOutcome::TooEarly,
         })
     }
 
-    async fn watch(&self, key: &Key) -> Answer<BoxStream<'static, Change>> {
+    async fn watch(&self, key: &Key) -> StoreResult<BoxStream<'static, Change>> {
         let (channel, mut connection) = (&self.channel(key), self.connection.clone());
         let subscribe = |idle: Vec<String>| async move {
             for idle in idle {
@@ -93,18 +95,18 @@ impl Backend for Redis {
             }
             connection.subscribe(channel).await.map_err(failure)
         };
-        self.topics.follow(channel, subscribe).await
+        self.subscriptions.follow(channel, subscribe).await
     }
 
-    async fn list(&self, kind: Kind, cursor: Option<&str>) -> Answer<Page> {
+    async fn list(&self, kind: Kind, cursor: Option<&str>) -> StoreResult<Page> {
         let mut scan = cmd("HSCAN");
         scan.arg(hash(kind)).arg(cursor.unwrap_or("0")).arg("MATCH").arg("[^#]*").arg("COUNT").arg(PAGE_SIZE);
         let (next, fields): (String, HashMap<String, Vec<u8>>) = self.ask(&scan).await?;
         let entries = fields.into_iter().map(|(name, packed)| Ok((name, unpack(&packed)?)));
-        Ok(Page { entries: entries.collect::<Answer<_>>()?, next: (next != "0").then_some(next) })
+        Ok(Page { entries: entries.collect::<StoreResult<_>>()?, next: (next != "0").then_some(next) })
     }
 
-    async fn lossy_setting(&self) -> Answer<Option<String>> {
+    async fn lossy_setting(&self) -> StoreResult<Option<String>> {
         if self.assume_durable {
             return Ok(None);
         }
@@ -125,11 +127,11 @@ impl Backend for Redis {
 }
 
 impl Redis {
-    async fn ask<T: FromRedisValue>(&self, command: &Cmd) -> Answer<T> {
+    async fn ask<T: FromRedisValue>(&self, command: &Cmd) -> StoreResult<T> {
         command.query_async(&mut self.connection.clone()).await.map_err(failure)
     }
 
-    async fn info(&self, section: &str) -> Answer<InfoDict> {
+    async fn info(&self, section: &str) -> StoreResult<InfoDict> {
         self.ask(cmd("INFO").arg(section)).await
     }
 

@@ -15,7 +15,7 @@ use serde::Deserialize;
 use serde_json::json;
 use tokio::sync::{OwnedMappedMutexGuard, OwnedMutexGuard};
 
-use super::{Api, Asked, Refusal, bytes};
+use super::{Api, Params, Refusal, bytes};
 use crate::clock;
 use crate::primitives::{Ending, Error, Guard, MAX_RESULT, Options, Run, RunGuard, Turn, parse_duration};
 
@@ -34,7 +34,7 @@ type Shared = Arc<tokio::sync::Mutex<Option<Hold>>>;
 pub struct Holds(Arc<Mutex<HashMap<String, Shared>>>);
 
 /// A caller's place among the holds. Dropping it gives up what it holds.
-struct Place {
+struct HoldSlot {
     holds: Holds,
     /// Random, and told to that caller alone.
     id: String,
@@ -43,7 +43,7 @@ struct Place {
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
-pub struct Locking {
+pub struct LockParams {
     name: String,
     wait: Option<String>,
     lease: Option<String>,
@@ -51,7 +51,7 @@ pub struct Locking {
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
-pub struct Running {
+pub struct OnceParams {
     key: String,
     wait: Option<String>,
     lease: Option<String>,
@@ -62,44 +62,47 @@ pub struct Running {
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
-pub struct Releasing {
+pub struct ReleaseParams {
     hold: String,
 }
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
-pub struct Finishing {
+pub struct FinishParams {
     hold: String,
     code: u8,
 }
 
 pub async fn lock(
     State(api): State<Api>,
-    Asked(asked): Asked<Locking>,
+    Params(params): Params<LockParams>,
     body: Body,
 ) -> Result<Response, Refusal> {
     discard(body).await?;
-    let (options, place) = (options(asked.wait, asked.lease)?, api.holds.enter()?);
-    Ok(place.grant(Hold::Lock(api.client.lock(&asked.name, options).await?)).await)
+    let (options, place) = (options(params.wait, params.lease)?, api.holds.enter()?);
+    Ok(place.grant(Hold::Lock(api.client.lock(&params.name, options).await?)).await)
 }
 
 pub async fn once(
     State(api): State<Api>,
-    Asked(asked): Asked<Running>,
+    Params(params): Params<OnceParams>,
     body: Body,
 ) -> Result<Response, Refusal> {
     discard(body).await?;
-    let expire = asked.expire.as_deref().map(parse_duration).transpose()?;
-    let options = options(asked.wait, asked.lease)?.retry(asked.retry).expire(expire);
+    let expire = params.expire.as_deref().map(parse_duration).transpose()?;
+    let options = options(params.wait, params.lease)?.retry(params.retry).expire(expire);
     let place = api.holds.enter()?;
-    match api.client.begin_run(&asked.key, options).await? {
+    match api.client.begin_run(&params.key, options).await? {
         Turn::Granted(winner) => Ok(place.grant(Hold::Run(winner)).await),
         Turn::Finished(run) => Ok(run.exit_code().map(|_| Json(run).into_response())?),
     }
 }
 
-pub async fn release(State(api): State<Api>, Asked(asked): Asked<Releasing>) -> Result<StatusCode, Refusal> {
-    let Some(Hold::Lock(guard)) = api.holds.take(&asked.hold, |hold| matches!(hold, Hold::Lock(_))).await?
+pub async fn release(
+    State(api): State<Api>,
+    Params(params): Params<ReleaseParams>,
+) -> Result<StatusCode, Refusal> {
+    let Some(Hold::Lock(guard)) = api.holds.take(&params.hold, |hold| matches!(hold, Hold::Lock(_))).await?
     else {
         return Err(Error::Invalid("this hold is a run's; end it at /v1/once/finish".into()).into());
     };
@@ -112,12 +115,12 @@ pub async fn release(State(api): State<Api>, Asked(asked): Asked<Releasing>) -> 
 
 pub async fn finish(
     State(api): State<Api>,
-    Asked(asked): Asked<Finishing>,
+    Params(params): Params<FinishParams>,
     body: Body,
 ) -> Result<Json<Run>, Refusal> {
     let ending =
-        Ending::Exited { exit_code: asked.code, result: bytes(body, "the result", MAX_RESULT).await? };
-    let Some(Hold::Run(winner)) = api.holds.take(&asked.hold, |hold| matches!(hold, Hold::Run(_))).await?
+        Ending::Exited { exit_code: params.code, result: bytes(body, "the result", MAX_RESULT).await? };
+    let Some(Hold::Run(winner)) = api.holds.take(&params.hold, |hold| matches!(hold, Hold::Run(_))).await?
     else {
         return Err(Error::Invalid("this hold is a lock's; end it at /v1/lock/release".into()).into());
     };
@@ -153,7 +156,7 @@ impl Holds {
         Ok(shared.lock_owned().await)
     }
 
-    fn enter(&self) -> Result<Place, Error> {
+    fn enter(&self) -> Result<HoldSlot, Error> {
         let mut all = self.all();
         if all.len() >= MAX_CALLERS {
             return Err(Error::Busy(format!(
@@ -163,7 +166,7 @@ impl Holds {
         let id = format!("{:x}{:x}", clock::random_id(), clock::random_id());
         let hold = Shared::default();
         all.insert(id.clone(), hold.clone());
-        Ok(Place { holds: self.clone(), id, hold })
+        Ok(HoldSlot { holds: self.clone(), id, hold })
     }
 
     fn all(&self) -> MutexGuard<'_, HashMap<String, Shared>> {
@@ -184,7 +187,7 @@ fn ended() -> Error {
     Error::NotHolder("this hold has ended; it lasts only while the response that granted it is open".into())
 }
 
-impl Place {
+impl HoldSlot {
     /// One line of JSON now, and another if the hold is lost. The response ends when the hold is given up.
     async fn grant(self, hold: Hold) -> Response {
         let guard = hold.guard();
@@ -204,7 +207,7 @@ impl Place {
     }
 }
 
-impl Drop for Place {
+impl Drop for HoldSlot {
     fn drop(&mut self) {
         self.holds.all().remove(&self.id);
     }

@@ -53,9 +53,9 @@ pub fn router(lease: &LeaseHandle, client: &Client, workload: &str) -> Result<Ro
 }
 
 /// A query. Each denies unknown fields, so that a misspelt condition cannot make a write unconditional.
-pub struct Asked<T>(T);
+pub struct Params<T>(T);
 
-impl<T: DeserializeOwned, S: Sync> FromRequestParts<S> for Asked<T> {
+impl<T: DeserializeOwned, S: Sync> FromRequestParts<S> for Params<T> {
     type Rejection = Refusal;
 
     async fn from_request_parts(parts: &mut Parts, _: &S) -> Result<Self, Refusal> {

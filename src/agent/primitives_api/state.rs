@@ -7,7 +7,7 @@ use axum::response::IntoResponse;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::{Api, Asked, Refusal, bytes};
+use super::{Api, Params, Refusal, bytes};
 use crate::agent::lease_handle::Stage;
 use crate::primitives::{Access, Error, MAX_STATE, Update};
 
@@ -19,7 +19,7 @@ pub const STALE: &str = "singleton-stale";
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
-pub struct Reading {
+pub struct ReadParams {
     hold: Option<String>,
     #[serde(default)]
     previous: bool,
@@ -27,7 +27,7 @@ pub struct Reading {
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
-pub struct Writing {
+pub struct WriteParams {
     hold: Option<String>,
     token: Option<u64>,
     version: Option<u64>,
@@ -36,13 +36,13 @@ pub struct Writing {
 
 pub async fn read(
     State(api): State<Api>,
-    Asked(asked): Asked<Reading>,
+    Params(params): Params<ReadParams>,
 ) -> Result<impl IntoResponse, Refusal> {
-    let snapshot = match &asked.hold {
+    let snapshot = match &params.hold {
         Some(hold) => api.holds.find(hold).await?.guard().read_state().await?,
         None => api.state.read(api.token().map_or(Access::Outsider, Access::Holder)).await?,
     };
-    let revision = snapshot.revision(asked.previous);
+    let revision = snapshot.revision(params.previous);
     let headers = [
         (VERSION, revision.version.to_string()),
         (SCHEMA, revision.schema.to_string()),
@@ -55,21 +55,24 @@ pub async fn read(
 
 pub async fn write(
     State(api): State<Api>,
-    Asked(asked): Asked<Writing>,
+    Params(params): Params<WriteParams>,
     body: Body,
 ) -> Result<Json<Value>, Refusal> {
     // A write that began in one term must not land in the next, however slowly its body arrives.
-    let asked = api.in_this_term(asked);
-    let update = Update::set(bytes(body, "the state", MAX_STATE).await?).schema(asked.schema);
-    api.change(asked, update).await
+    let params = api.in_this_term(params);
+    let update = Update::set(bytes(body, "the state", MAX_STATE).await?).schema(params.schema);
+    api.change(params, update).await
 }
 
-pub async fn restore(State(api): State<Api>, Asked(asked): Asked<Writing>) -> Result<Json<Value>, Refusal> {
-    if asked.schema.is_some() {
+pub async fn restore(
+    State(api): State<Api>,
+    Params(params): Params<WriteParams>,
+) -> Result<Json<Value>, Refusal> {
+    if params.schema.is_some() {
         return Err(Error::Invalid("a restored value keeps its own schema; leave that out".into()).into());
     }
-    let asked = api.in_this_term(asked);
-    api.change(asked, Update::restore()).await
+    let params = api.in_this_term(params);
+    api.change(params, Update::restore()).await
 }
 
 impl Api {
@@ -79,14 +82,14 @@ impl Api {
     }
 
     /// Names the pod's present token, unless the caller has named a token or a hold.
-    fn in_this_term(&self, asked: Writing) -> Writing {
-        Writing { token: asked.token.or(self.token().filter(|_| asked.hold.is_none())), ..asked }
+    fn in_this_term(&self, params: WriteParams) -> WriteParams {
+        WriteParams { token: params.token.or(self.token().filter(|_| params.hold.is_none())), ..params }
     }
 
-    async fn change(&self, asked: Writing, update: Update) -> Result<Json<Value>, Refusal> {
-        let update = update.if_version(asked.version);
+    async fn change(&self, params: WriteParams, update: Update) -> Result<Json<Value>, Refusal> {
+        let update = update.if_version(params.version);
         let stale = |token| Error::NotHolder(format!("token {token} is stale; stop working under it"));
-        let version = match (&asked.hold, asked.token, self.token()) {
+        let version = match (&params.hold, params.token, self.token()) {
             (Some(hold), named, _) => {
                 let hold = self.holds.find(hold).await?;
                 match (hold.guard(), named) {

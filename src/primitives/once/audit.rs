@@ -6,7 +6,7 @@ use std::time::Duration;
 use super::{Run, Turn};
 use crate::clock;
 use crate::lease::{Holder, Record, Timings, Version};
-use crate::primitives::client::timed;
+use crate::primitives::client::with_timeout;
 use crate::primitives::{Client, Error, Options, options};
 use crate::store::{Key, Kind, StoreError};
 
@@ -46,14 +46,14 @@ impl Client {
         let (name, record, version, mut run) = self.ended_run(key).await?;
         run.resolve(exit_code, &self.identity);
         let resolved = Record { note: Some(run.note()), ..record.successor() };
-        timed(&name, self.store.swap(&name, Some(&version), resolved.encode())).await?;
+        with_timeout(&name, self.store.swap(&name, Some(&version), resolved.encode())).await?;
         Ok(())
     }
 
     /// Removes the record of a run that has ended, so that the key can run again.
     pub async fn forget_run(&self, key: &str) -> Result<(), Error> {
         let (name, _, version, _) = self.ended_run(key).await?;
-        Ok(timed(&name, self.store.remove(&name, &version)).await?)
+        Ok(with_timeout(&name, self.store.remove(&name, &version)).await?)
     }
 
     /// Removes the records that have expired, and counts them.
@@ -62,7 +62,7 @@ impl Client {
         loop {
             for (key, version, run) in self.page_of_runs(&mut cursor).await? {
                 if run.is_expired(clock::wall_ms()) {
-                    match timed(&key, self.store.remove(&key, &version)).await {
+                    match with_timeout(&key, self.store.remove(&key, &version)).await {
                         Ok(()) => removed += 1,
                         Err(StoreError::Conflict) => {}
                         Err(error) => return Err(error.into()),
@@ -79,7 +79,7 @@ impl Client {
     pub(super) async fn sweep_runs(&self, expire: Duration) {
         let (key, wall_ms) = (Key { kind: Kind::Run, name: SWEEP_RECORD.into() }, clock::wall_ms());
         let sweep = async {
-            let is_due = self.amend(&key, |last| {
+            let is_due = self.update_record(&key, |last| {
                 let last =
                     last.unwrap_or_else(|| Record::free(clock::random_id(), Timings::plain(SWEEP_INTERVAL)));
                 let is_due =
@@ -96,7 +96,8 @@ impl Client {
     /// One page of runs. It moves `cursor` on, to `None` after the last.
     async fn page_of_runs(&self, cursor: &mut Option<String>) -> Result<Vec<(Key, Version, Run)>, Error> {
         let key = |name| Key { kind: Kind::Run, name };
-        let page = timed(&key("records".into()), self.store.list(Kind::Run, cursor.as_deref())).await?;
+        let page =
+            with_timeout(&key("records".into()), self.store.list(Kind::Run, cursor.as_deref())).await?;
         *cursor = page.next;
         let runs = page.entries.into_iter().filter_map(|(name, entry)| {
             let record = Record::decode(&entry.value).map_err(|error| error.to_string());

@@ -7,18 +7,18 @@
 mod audit;
 mod finished;
 mod run;
-mod winner;
+mod run_guard;
 
 use std::fmt::Display;
 use std::time::Duration;
 
 pub(super) use finished::Finished;
 pub use run::{Attempt, Ending, MAX_RESULT, Run, Status};
+pub use run_guard::RunGuard;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
-pub use winner::RunGuard;
 
-use super::stay::Stay;
+use super::participant::Participant;
 use super::{Client, Error, Guard, Options, options};
 use crate::clock;
 use crate::lease::{Reason, Record};
@@ -96,32 +96,34 @@ impl Client {
     /// Unless `may_claim`, a key that has not run is returned as finished, with no attempt.
     async fn follow_run(&self, text: &str, options: Options, may_claim: bool) -> Result<Turn, Error> {
         let key = options::key(Kind::Run, text)?;
-        let mut stay = Stay::new(self, key.clone(), format!("key {text:?}"), &options)?;
+        let mut participant = Participant::new(self, key.clone(), format!("key {text:?}"), &options)?;
         let (mut run, mut claimed) = (Run::new(text), Run::new(text));
         loop {
-            if let Some(grant) = stay.granted() {
-                return Ok(Turn::Granted(RunGuard::new(stay, grant, key, claimed, options.expire).into()));
+            if let Some(grant) = participant.granted() {
+                return Ok(Turn::Granted(
+                    RunGuard::new(participant, grant, key, claimed, options.expire).into(),
+                ));
             }
-            let (record, wall_ms) = (stay.session().record().cloned(), clock::wall_ms());
+            let (record, wall_ms) = (participant.session().record().cloned(), clock::wall_ms());
             let stored = record.as_ref().map(|record| Run::of(record, wall_ms)).transpose()?.flatten();
             // Deleting the record of a run in progress does not make it one that never began.
             if stored.is_some() || run.status() != Some(Status::Running) {
                 run = stored.unwrap_or_else(|| Run::new(text));
             }
             // An attempt of ours is a claim that committed without its answer. It started nothing.
-            run.attempts.retain(|attempt| attempt.id != stay.id);
+            run.attempts.retain(|attempt| attempt.id != participant.id);
             if run.is_expired(wall_ms) {
                 run = Run::new(text);
             }
-            stay.parting_note = Some(run.note());
+            participant.release_note = Some(run.note());
 
-            let is_vacant = stay.is_vacant();
-            let is_ours = record.as_ref().is_some_and(|record| stay.holds(record));
-            let is_open = is_vacant && !is_ours && stay.session().has_read();
+            let is_vacant = participant.is_vacant();
+            let is_ours = record.as_ref().is_some_and(|record| participant.holds(record));
+            let is_open = is_vacant && !is_ours && participant.session().has_read();
             let claims = match (run.status(), &record) {
                 _ if !is_open => false,
                 (Some(Status::Running), Some(expired)) if !options.retry => {
-                    self.declare_interrupted(&mut stay, &key, expired, run.clone()).await?;
+                    self.declare_interrupted(&mut participant, &key, expired, run.clone()).await?;
                     continue;
                 }
                 // Wanting a missing record brings it back with an unknown holder, who is then waited out.
@@ -132,13 +134,13 @@ impl Client {
             };
             if claims {
                 claimed = run.clone();
-                claimed.begin(&stay.id, &self.identity, wall_ms);
+                claimed.begin(&participant.id, &self.identity, wall_ms);
             }
-            let note = if claims { Some(claimed.note()) } else { stay.parting_note.clone() };
-            stay.session().set_note(note);
-            stay.session().set_willing(claims);
-            stay.check_patience(None)?;
-            stay.advance(is_vacant).await;
+            let note = if claims { Some(claimed.note()) } else { participant.release_note.clone() };
+            participant.session().set_note(note);
+            participant.session().set_willing(claims);
+            participant.check_wait(None)?;
+            participant.advance(is_vacant).await;
         }
     }
 
@@ -146,7 +148,7 @@ impl Client {
     /// changed, a renewal was missed, and it is left alone.
     async fn declare_interrupted(
         &self,
-        stay: &mut Stay,
+        participant: &mut Participant,
         key: &Key,
         expired: &Record,
         mut run: Run,
@@ -155,13 +157,14 @@ impl Client {
         run.end(Ending::Interrupted, wall_ms, None);
         let freed = Record { note: Some(run.note()), ..expired.released(Reason::Expired, wall_ms) };
         let declared = async {
-            self.amend(key, |stored| (stored.as_ref() == Some(expired)).then(|| freed.clone())).await?;
+            self.update_record(key, |stored| (stored.as_ref() == Some(expired)).then(|| freed.clone()))
+                .await?;
             self.record(key).await
         };
         match declared.await {
-            Ok(found) => stay.observe(found),
+            Ok(found) => participant.observe(found),
             Err(trouble) => {
-                stay.check_patience(Some(&trouble))?;
+                participant.check_wait(Some(&trouble))?;
                 tokio::time::sleep(DECLARATION_RETRY).await;
             }
         }

@@ -8,8 +8,8 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use crate::lease::{Holder, Record};
-use crate::primitives::patience::seems_dead;
-use crate::primitives::{Error, bytes};
+use crate::primitives::wait_policy::seems_dead;
+use crate::primitives::{Error, base64_bytes};
 
 /// The largest saved result, in bytes.
 pub const MAX_RESULT: usize = 64 * 1024;
@@ -28,7 +28,7 @@ pub struct Run {
     /// How many came before those.
     pub earlier_attempts: u64,
     /// What the last attempt saved, if it succeeded or failed.
-    #[serde(with = "bytes")]
+    #[serde(with = "base64_bytes")]
     pub result: Vec<u8>,
     /// The result was over [`MAX_RESULT`], and this is its beginning.
     pub truncated: bool,

@@ -7,7 +7,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use super::Update;
-use crate::primitives::{Error, bytes};
+use crate::primitives::{Error, base64_bytes};
 
 const FORMAT: u32 = 1;
 /// Writes are slowed to 20 a second and 1 MB a second, once they have used up this much credit.
@@ -63,7 +63,7 @@ pub struct Revision {
     /// The writer's clock, in Unix milliseconds.
     pub written_at: u64,
     /// The bytes, which are stored as base64.
-    #[serde(with = "bytes")]
+    #[serde(with = "base64_bytes")]
     #[cfg_attr(feature = "operator", schemars(with = "String"))]
     pub data: Vec<u8>,
 }

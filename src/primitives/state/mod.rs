@@ -13,7 +13,7 @@ pub use document::Revision;
 pub use document::SingletonState;
 use tokio::sync::Semaphore;
 
-use super::client::{timed, timed_for};
+use super::client::{with_timeout, with_timeout_for};
 use super::{Client, Error, options};
 use crate::clock;
 use crate::lease::{Holder, Record, Version};
@@ -37,12 +37,12 @@ struct Shared {
     client: Client,
     name: String,
     key: Key,
-    known: Mutex<Option<Arc<Known>>>,
+    cached: Mutex<Option<Arc<Cached>>>,
     queue: Semaphore,
     turn: tokio::sync::Mutex<()>,
 }
 
-struct Known {
+struct Cached {
     document: Document,
     version: Option<Version>,
 }
@@ -130,7 +130,7 @@ impl Client {
             client: self.clone(),
             name: name.into(),
             key: options::key(Kind::State, name)?,
-            known: Mutex::default(),
+            cached: Mutex::default(),
             queue: Semaphore::new(MAX_QUEUED),
             turn: tokio::sync::Mutex::default(),
         })))
@@ -140,19 +140,19 @@ impl Client {
 impl State {
     /// Reads the state. Once a holder has had an answer that is not stale, no earlier holder can write.
     pub async fn read(&self, access: Access) -> Result<Snapshot, Error> {
-        let (known, stale) = match self.fetch_fenced(access).await {
-            Ok(known) => (known, false),
+        let (cached, stale) = match self.fetch_fenced(access).await {
+            Ok(cached) => (cached, false),
             Err(away @ (StoreError::Unavailable(_) | StoreError::Unknown(_))) => {
                 // What was known before this term may have been replaced since, and a holder would build on it.
-                let is_of_use = |known: &Arc<Known>| match access {
-                    Access::Holder(token) | Access::Token(token) => known.document.fence >= token,
+                let is_of_use = |cached: &Arc<Cached>| match access {
+                    Access::Holder(token) | Access::Token(token) => cached.document.fence >= token,
                     Access::Outsider | Access::Force => true,
                 };
-                (self.known().clone().filter(is_of_use).ok_or(away)?, true)
+                (self.cached().clone().filter(is_of_use).ok_or(away)?, true)
             }
             Err(error) => return Err(error.into()),
         };
-        let Document { current, previous, .. } = known.document.clone();
+        let Document { current, previous, .. } = cached.document.clone();
         Ok(Snapshot { current, previous, stale })
     }
 
@@ -167,20 +167,22 @@ impl State {
         })?;
         let _turn = turn.lock().await;
         // A holder's last known document is nearly always the stored one, which spares a read.
-        let mut guess = self.known().clone().filter(|_| matches!(access, Access::Holder(_)));
+        let mut guess = self.cached().clone().filter(|_| matches!(access, Access::Holder(_)));
         for _ in 0..TRIES {
             let is_guess = guess.is_some();
-            let (known, token) = match (guess.take(), access) {
-                (Some(known), Access::Holder(token)) => (known, Some(token)),
+            let (cached, token) = match (guess.take(), access) {
+                (Some(cached), Access::Holder(token)) => (cached, Some(token)),
                 _ => self.fetch_authorized(access).await?,
             };
-            let (next, wait) = match known.document.updated(token, &update, clock::wall_ms()) {
+            let (next, wait) = match cached.document.updated(token, &update, clock::wall_ms()) {
                 Err(_) if is_guess => continue,
                 updated => updated?,
             };
             clock::sleep_until(Some(clock::now() + wait)).await;
-            match self.swap(&known, next).await {
-                Ok(known) => return Ok(known.document.current.as_ref().map_or(0, |current| current.version)),
+            match self.swap(&cached, next).await {
+                Ok(cached) => {
+                    return Ok(cached.document.current.as_ref().map_or(0, |current| current.version));
+                }
                 Err(StoreError::Conflict) => {}
                 Err(StoreError::Unknown(cause)) => {
                     let doubt = "the write may or may not land, so read before relying on either";
@@ -192,20 +194,20 @@ impl State {
         Err(Error::Busy(format!("state {name:?} keeps changing under this write; write from one place")))
     }
 
-    async fn fetch_fenced(&self, access: Access) -> Result<Arc<Known>, StoreError> {
+    async fn fetch_fenced(&self, access: Access) -> Result<Arc<Cached>, StoreError> {
         for _ in 0..TRIES {
-            let known = self.fetch().await?;
+            let cached = self.fetch().await?;
             let token = match access {
-                Access::Holder(token) | Access::Token(token) if token > known.document.fence => token,
-                _ => return Ok(known),
+                Access::Holder(token) | Access::Token(token) if token > cached.document.fence => token,
+                _ => return Ok(cached),
             };
             // A made-up token must not shut the real holder out.
             if access == Access::Token(token)
                 && self.holding().await?.is_none_or(|lease| lease.token != token)
             {
-                return Ok(known);
+                return Ok(cached);
             }
-            match self.swap(&known, known.document.fenced(token)).await {
+            match self.swap(&cached, cached.document.fenced(token)).await {
                 Err(StoreError::Conflict) => {}
                 fenced => return fenced,
             }
@@ -214,13 +216,13 @@ impl State {
     }
 
     /// The stored document, and the token with which `access` may write over it.
-    async fn fetch_authorized(&self, access: Access) -> Result<(Arc<Known>, Option<u64>), Error> {
+    async fn fetch_authorized(&self, access: Access) -> Result<(Arc<Cached>, Option<u64>), Error> {
         let name = self.0.name.clone();
         match access {
             Access::Holder(token) => Ok((self.fetch().await?, Some(token))),
             Access::Force => Ok((self.fetch().await?, None)),
             Access::Token(token) => match tokio::try_join!(self.fetch(), self.holding())? {
-                (known, Some(lease)) if lease.token == token => Ok((known, Some(token))),
+                (cached, Some(lease)) if lease.token == token => Ok((cached, Some(token))),
                 (_, Some(lease)) => Err(Error::StaleToken { name, token, current: lease.token }),
                 (_, None) => Err(Error::NotHolder(format!(
                     "state {name:?}: token {token} is stale, as nobody holds the lease; take it before writing"
@@ -228,8 +230,8 @@ impl State {
             },
             Access::Outsider => {
                 // In this order, whoever claims after the second read changes the first by reading it.
-                let known = self.fetch().await?;
-                let Some(lease) = self.holding().await? else { return Ok((known, None)) };
+                let cached = self.fetch().await?;
+                let Some(lease) = self.holding().await? else { return Ok((cached, None)) };
                 let holder = lease.member().map_or("an unknown holder", |member| &member.name);
                 Err(Error::NotHolder(format!(
                     "state {name:?} belongs to {holder}; write it as the holder, or force the write"
@@ -242,7 +244,7 @@ impl State {
     async fn holding(&self) -> Result<Option<Record>, StoreError> {
         for kind in [Kind::Lock, Kind::Lease] {
             let key = Key::of(kind, &self.0.name);
-            let Some(entry) = timed(&key, self.0.client.store.read(&key)).await? else { break };
+            let Some(entry) = with_timeout(&key, self.0.client.store.read(&key)).await? else { break };
             // A lock whose name is a workload's reads as empty.
             if !entry.value.is_empty() {
                 let record = Record::decode(&entry.value);
@@ -253,34 +255,34 @@ impl State {
         Ok(None)
     }
 
-    async fn fetch(&self) -> Result<Arc<Known>, StoreError> {
+    async fn fetch(&self) -> Result<Arc<Cached>, StoreError> {
         let Shared { client, name, key, .. } = &*self.0;
-        let before = self.known().clone();
-        let found = Arc::new(match timed(key, client.store.read(key)).await? {
-            None => Known { document: Document::empty(name), version: None },
-            Some(entry) => Known {
+        let before = self.cached().clone();
+        let found = Arc::new(match with_timeout(key, client.store.read(key)).await? {
+            None => Cached { document: Document::empty(name), version: None },
+            Some(entry) => Cached {
                 document: Document::decode(&entry.value)
                     .map_err(|error| StoreError::unreadable(key, &entry.value, error))?,
                 version: Some(entry.version),
             },
         });
-        let mut known = self.known();
+        let mut cached = self.cached();
         // A write that was answered meanwhile may be newer than this read.
-        if known.as_ref().map(Arc::as_ptr) == before.as_ref().map(Arc::as_ptr) {
-            *known = Some(found.clone());
+        if cached.as_ref().map(Arc::as_ptr) == before.as_ref().map(Arc::as_ptr) {
+            *cached = Some(found.clone());
         }
         Ok(found)
     }
 
-    async fn swap(&self, old: &Known, document: Document) -> Result<Arc<Known>, StoreError> {
+    async fn swap(&self, old: &Cached, document: Document) -> Result<Arc<Cached>, StoreError> {
         let Shared { client, key, .. } = &*self.0;
         let value = document.encode();
         let version =
-            timed_for(value.len(), key, client.store.swap(key, old.version.as_ref(), value)).await?;
-        Ok(self.known().insert(Arc::new(Known { document, version: Some(version) })).clone())
+            with_timeout_for(value.len(), key, client.store.swap(key, old.version.as_ref(), value)).await?;
+        Ok(self.cached().insert(Arc::new(Cached { document, version: Some(version) })).clone())
     }
 
-    fn known(&self) -> MutexGuard<'_, Option<Arc<Known>>> {
-        self.0.known.lock().unwrap_or_else(PoisonError::into_inner)
+    fn cached(&self) -> MutexGuard<'_, Option<Arc<Cached>>> {
+        self.0.cached.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }

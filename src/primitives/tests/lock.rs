@@ -97,7 +97,7 @@ async fn a_full_line_turns_callers_away_only_behind_a_live_holder() {
     let (client, key) = (Client::in_memory(), Key::of(Kind::Lock, "a"));
     let holder = client.lock("a", Options::new()).await.unwrap();
     let dead = || (0..MAX_LINE).map(|uid| Member { uid: uid.to_string(), ..Member::default() }).collect();
-    client.amend(&key, |record| Some(Record { line: dead(), ..record?.successor() })).await.unwrap();
+    client.update_record(&key, |record| Some(Record { line: dead(), ..record?.successor() })).await.unwrap();
     assert!(matches!(client.lock("a", Options::new()).await, Err(Error::Busy(_))));
     holder.release().await.unwrap();
     let waited = tokio::time::timeout(BRIEF / 10, client.lock("a", Options::new())).await;

@@ -26,18 +26,18 @@ enum Fault {
 }
 
 #[derive(Default)]
-struct Link {
+struct FaultyStore {
     store: MemoryStore,
     fault: Mutex<Fault>,
     requests: Mutex<Vec<&'static str>>,
 }
 
-fn connect(store: &MemoryStore) -> (Client, Arc<Link>) {
-    let link = Arc::new(Link { store: store.clone(), ..Default::default() });
+fn connect(store: &MemoryStore) -> (Client, Arc<FaultyStore>) {
+    let link = Arc::new(FaultyStore { store: store.clone(), ..Default::default() });
     (Client::new(link.clone()), link)
 }
 
-fn two_clients() -> (Client, Arc<Link>, Client) {
+fn two_clients() -> (Client, Arc<FaultyStore>, Client) {
     let store = MemoryStore::new();
     let (first, link) = connect(&store);
     (first, link, connect(&store).0)
@@ -47,7 +47,7 @@ fn at_once() -> Options {
     Options::new().wait(Duration::ZERO)
 }
 
-impl Link {
+impl FaultyStore {
     fn set(&self, fault: Fault) {
         *self.fault.lock().unwrap() = fault;
     }
@@ -77,7 +77,7 @@ impl Link {
     }
 }
 
-impl Store for Link {
+impl Store for FaultyStore {
     fn read<'a>(&'a self, key: &'a Key) -> Reply<'a, Option<Entry>> {
         self.pass("read", self.store.read(key))
     }

@@ -160,10 +160,10 @@ async fn a_waiter_gets_its_answer_from_a_store_that_has_lost_renewals() {
     gone.set(Fault::Away);
     let (backup, _) = server.record(&key).await.unwrap().unwrap();
     let renewed = Record { renewal: backup.renewal + 1, ..backup.successor() };
-    server.amend(&key, |_| Some(renewed.clone())).await.unwrap();
+    server.update_record(&key, |_| Some(renewed.clone())).await.unwrap();
     let restore = async {
         link.until_asked("watch").await;
-        server.amend(&key, |_| Some(backup.clone())).await.unwrap();
+        server.update_record(&key, |_| Some(backup.clone())).await.unwrap();
     };
     let (answer, ()) = tokio::join!(ask(&waiter, Options::new(), Ok(1)), restore);
     assert!(matches!(answer, Err(Error::Interrupted { .. })), "{answer:?}");

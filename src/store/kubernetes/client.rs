@@ -9,7 +9,7 @@ use kube::{Client, Config};
 use tokio::sync::watch;
 use tower::{BoxError, ServiceBuilder};
 
-use crate::store::silence::noting_silence;
+use crate::store::timeout::detect_timeout;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
 const KEEPALIVE_IDLE: Duration = Duration::from_secs(3);
@@ -41,7 +41,7 @@ pub fn client(mut config: Config) -> Result<Client, kube::Error> {
         let answer = pool.borrow().request(request);
         let (pool, new_pool) = (pool.clone(), new_pool.clone());
         // Connections fall silent together, and trying each idle one in turn would use up a lease.
-        noting_silence(answer, move || drop(pool.send_replace(new_pool())))
+        detect_timeout(answer, move || drop(pool.send_replace(new_pool())))
     });
     let service = ServiceBuilder::new()
         .layer(config.base_uri_layer())

@@ -5,21 +5,21 @@
 //! Renewals pass meanwhile. Versions are random, so that they cannot come back after such a loss either.
 
 mod address;
+mod connection;
 #[allow(dead_code, reason = "each store uses a part")]
 pub(super) mod dial;
-mod link;
 #[cfg(any(feature = "redis", feature = "postgres"))]
-pub(super) mod topics;
+pub(super) mod subscriptions;
 
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
 pub(super) use address::{Address, Host};
+use connection::{Connection, Connector};
 use futures::future::BoxFuture;
 use futures::stream::{self, BoxStream};
 use futures::{FutureExt, StreamExt, TryFutureExt};
-use link::{Link, Links};
 
 use super::{Change, Entry, Key, Kind, Page, Reply, Store, StoreError, Version};
 use crate::clock;
@@ -33,7 +33,7 @@ const VERSION_LENGTH: usize = 28;
 /// How long the server's settings are taken to stay as they were.
 const SETTINGS_RECHECK: Duration = Duration::from_secs(10);
 
-pub(super) type Answer<T> = Result<T, StoreError>;
+pub(super) type StoreResult<T> = Result<T, StoreError>;
 
 /// One connection to one kind of server.
 pub(super) trait Backend: Sized + Send + Sync + 'static {
@@ -46,19 +46,19 @@ pub(super) trait Backend: Sized + Send + Sync + 'static {
     fn connect(
         address: &Address,
         host: &Host,
-    ) -> impl Future<Output = Answer<(Self, BoxFuture<'static, ()>)>> + Send;
+    ) -> impl Future<Output = StoreResult<(Self, BoxFuture<'static, ()>)>> + Send;
 
-    fn read(&self, key: &Key) -> impl Future<Output = Answer<Option<Entry>>> + Send;
+    fn read(&self, key: &Key) -> impl Future<Output = StoreResult<Option<Entry>>> + Send;
 
-    fn write(&self, write: &Write<'_>) -> impl Future<Output = Answer<Verdict>> + Send;
+    fn write(&self, write: &Write<'_>) -> impl Future<Output = StoreResult<WriteOutcome>> + Send;
 
     /// The changes from now on.
-    fn watch(&self, key: &Key) -> impl Future<Output = Answer<BoxStream<'static, Change>>> + Send;
+    fn watch(&self, key: &Key) -> impl Future<Output = StoreResult<BoxStream<'static, Change>>> + Send;
 
-    fn list(&self, kind: Kind, cursor: Option<&str>) -> impl Future<Output = Answer<Page>> + Send;
+    fn list(&self, kind: Kind, cursor: Option<&str>) -> impl Future<Output = StoreResult<Page>> + Send;
 
     /// A setting by which the server can lose an acknowledged write, and what to change it to.
-    fn lossy_setting(&self) -> impl Future<Output = Answer<Option<String>>> + Send {
+    fn lossy_setting(&self) -> impl Future<Output = StoreResult<Option<String>>> + Send {
         async { Ok(None) }
     }
 }
@@ -74,7 +74,7 @@ pub(super) struct Write<'a> {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Verdict {
+pub(super) enum WriteOutcome {
     Written,
     Conflict,
     /// It was a claim, and the data has not been whole for [`LONGEST_LEASE`]. The server checks this in the same
@@ -83,44 +83,49 @@ pub(super) enum Verdict {
 }
 
 struct ServerStore<B> {
-    links: Links<B>,
+    connector: Connector<B>,
     durable_until: Mutex<Moment>,
     has_warned: AtomicBool,
 }
 
 /// It connects at the first request.
-pub(super) fn open<B: Backend>(url: &str) -> Answer<Arc<dyn Store>> {
+pub(super) fn open<B: Backend>(url: &str) -> StoreResult<Arc<dyn Store>> {
     let address = Address::parse(url, B::PORT, B::PARAMETERS)
         .map_err(|cause| StoreError::Denied(format!("the URL of {} is unusable: {cause}", B::NAME)))?;
-    let links = Links::<B>::new(address);
-    Ok(Arc::new(ServerStore { links, durable_until: Mutex::default(), has_warned: false.into() }))
+    let connector = Connector::<B>::new(address);
+    Ok(Arc::new(ServerStore { connector, durable_until: Mutex::default(), has_warned: false.into() }))
 }
 
 impl<B: Backend> ServerStore<B> {
-    /// A link to a server that is fit to hold records of this kind.
-    async fn link_for(&self, kind: Kind) -> Answer<Arc<Link<B>>> {
-        let link = self.links.current().await?;
+    /// A connection to a server that is fit to hold records of this kind.
+    async fn connection_for(&self, kind: Kind) -> StoreResult<Arc<Connection<B>>> {
+        let connection = self.connector.current().await?;
         let durable_until = || self.durable_until.lock().unwrap_or_else(PoisonError::into_inner);
         if matches!(kind, Kind::Run | Kind::State) && clock::now() >= *durable_until() {
-            if let Some(setting) = link.attend(link.backend.lossy_setting()).await.map_err(nothing_written)? {
+            if let Some(setting) =
+                connection.request(connection.backend.lossy_setting()).await.map_err(nothing_written)?
+            {
                 let refusal = format!("once and state need a server that keeps every write, but {setting}");
-                return Err(link.locate(StoreError::Denied(refusal)));
+                return Err(connection.name_server(StoreError::Denied(refusal)));
             }
             *durable_until() = clock::now() + SETTINGS_RECHECK;
         }
-        Ok(link)
+        Ok(connection)
     }
 
-    async fn write(&self, write: Write<'_>) -> Answer<()> {
+    async fn write(&self, write: Write<'_>) -> StoreResult<()> {
         // A run that has begun is better recorded on any server than on none.
         let is_under_way = write.key.kind == Kind::Run && !write.is_claim;
-        let link =
-            if is_under_way { self.links.current().await } else { self.link_for(write.key.kind).await }?;
-        match link.attend(link.backend.write(&write)).await? {
-            Verdict::Written => Ok(()),
-            Verdict::Conflict => Err(StoreError::Conflict),
-            Verdict::TooEarly => {
-                let cause = link.locate(StoreError::Unavailable(format!(
+        let connection = if is_under_way {
+            self.connector.current().await
+        } else {
+            self.connection_for(write.key.kind).await
+        }?;
+        match connection.request(connection.backend.write(&write)).await? {
+            WriteOutcome::Written => Ok(()),
+            WriteOutcome::Conflict => Err(StoreError::Conflict),
+            WriteOutcome::TooEarly => {
+                let cause = connection.name_server(StoreError::Unavailable(format!(
                     "it is new or may have lost data, so it grants nothing for up to {LONGEST_LEASE:?}, \
                      by when any earlier holder has stopped"
                 )));
@@ -136,8 +141,8 @@ impl<B: Backend> ServerStore<B> {
 impl<B: Backend> Store for ServerStore<B> {
     fn read<'a>(&'a self, key: &'a Key) -> Reply<'a, Option<Entry>> {
         async move {
-            let link = self.link_for(key.kind).await?;
-            link.attend(link.backend.read(key)).await
+            let connection = self.connection_for(key.kind).await?;
+            connection.request(connection.backend.read(key)).await
         }
         .map_err(nothing_written)
         .boxed()
@@ -145,7 +150,7 @@ impl<B: Backend> Store for ServerStore<B> {
 
     fn swap<'a>(&'a self, key: &'a Key, expected: Option<&'a Version>, value: Vec<u8>) -> Reply<'a, Version> {
         async move {
-            let is_claim = inspect(key, &value)?;
+            let is_claim = validate(key, &value)?;
             let version = Version(format!("{:014x}{:014x}", clock::random_id(), clock::random_id()));
             let next = Entry { value, version };
             self.write(Write { key, expected, next: Some(&next), is_claim }).await.map(|()| next.version)
@@ -155,12 +160,13 @@ impl<B: Backend> Store for ServerStore<B> {
 
     fn watch<'a>(&'a self, key: &'a Key) -> Reply<'a, BoxStream<'static, Change>> {
         async move {
-            let link = self.links.current().await?;
-            let changes = link.attend(link.backend.watch(key)).await?;
-            let current = link.attend(link.backend.read(key)).await?.map(Change::Stored);
-            let (key, retirement) = (key.clone(), link.retirement());
-            let changes = changes.then(move |change| specify(link.clone(), key.clone(), change));
-            Ok(stream::iter(current).chain(changes).take_until(retirement).boxed())
+            let connection = self.connector.current().await?;
+            let changes = connection.request(connection.backend.watch(key)).await?;
+            let current = connection.request(connection.backend.read(key)).await?.map(Change::Stored);
+            let (key, discarded) = (key.clone(), connection.discarded());
+            let changes =
+                changes.then(move |change| read_if_unspecified(connection.clone(), key.clone(), change));
+            Ok(stream::iter(current).chain(changes).take_until(discarded).boxed())
         }
         .boxed()
     }
@@ -171,8 +177,8 @@ impl<B: Backend> Store for ServerStore<B> {
 
     fn list<'a>(&'a self, kind: Kind, cursor: Option<&'a str>) -> Reply<'a, Page> {
         async move {
-            let link = self.link_for(kind).await?;
-            link.attend(link.backend.list(kind, cursor)).await
+            let connection = self.connection_for(kind).await?;
+            connection.request(connection.backend.list(kind, cursor)).await
         }
         .map_err(nothing_written)
         .boxed()
@@ -180,7 +186,7 @@ impl<B: Backend> Store for ServerStore<B> {
 }
 
 /// Refuses what is over a limit, and says whether `value` is a claim.
-fn inspect(key: &Key, value: &[u8]) -> Answer<bool> {
+fn validate(key: &Key, value: &[u8]) -> StoreResult<bool> {
     if value.len() > MAX_VALUE {
         return Err(StoreError::Denied(format!("{key} is over the limit of {MAX_VALUE} bytes")));
     }
@@ -197,11 +203,11 @@ fn inspect(key: &Key, value: &[u8]) -> Answer<bool> {
     Ok(record.renewal == 0)
 }
 
-async fn specify<B: Backend>(link: Arc<Link<B>>, key: Key, change: Change) -> Change {
+async fn read_if_unspecified<B: Backend>(connection: Arc<Connection<B>>, key: Key, change: Change) -> Change {
     if change != Change::Unspecified {
         return change;
     }
-    let read = link.attend(link.backend.read(&key)).await;
+    let read = connection.request(connection.backend.read(&key)).await;
     read.map_or(change, |entry| entry.map_or(Change::Removed, Change::Stored))
 }
 
@@ -217,7 +223,7 @@ pub(super) fn pack(Entry { value, version }: &Entry) -> Vec<u8> {
     [version.0.as_bytes(), b" ", value].concat()
 }
 
-pub(super) fn unpack(packed: &[u8]) -> Answer<Entry> {
+pub(super) fn unpack(packed: &[u8]) -> StoreResult<Entry> {
     match packed.split_at_checked(VERSION_LENGTH) {
         Some((version, [b' ', value @ ..])) if version.iter().all(u8::is_ascii_hexdigit) => {
             Ok(Entry { value: value.into(), version: Version(String::from_utf8_lossy(version).into()) })

@@ -15,7 +15,7 @@ use zookeeper_client::{
     PersistentWatcher,
 };
 
-use super::server::{Address, Answer, Backend, Host, LONGEST_LEASE, Verdict, Write, pack, unpack};
+use super::server::{Address, Backend, Host, LONGEST_LEASE, StoreResult, Write, WriteOutcome, pack, unpack};
 use super::{Change, Entry, Key, Kind, PAGE_SIZE, Page, StoreError, Version};
 
 /// The most that a record's own node holds. By default a request is limited to 1 MiB.
@@ -33,7 +33,7 @@ impl Backend for ZooKeeper {
     const NAME: &str = "ZooKeeper";
     const PORT: u16 = 2181;
 
-    async fn connect(address: &Address, host: &Host) -> Answer<(Self, BoxFuture<'static, ()>)> {
+    async fn connect(address: &Address, host: &Host) -> StoreResult<(Self, BoxFuture<'static, ()>)> {
         let login = address.login().map_err(StoreError::Denied)?;
         let login = login.map(|(user, password)| format!("{user}:{password}"));
         let rights = if login.is_some() { Acls::creator_all() } else { Acls::anyone_all() };
@@ -65,28 +65,28 @@ impl Backend for ZooKeeper {
         Ok((Self { client, root, creation: CreateMode::Persistent.with_acls(rights) }, driver.boxed()))
     }
 
-    async fn read(&self, key: &Key) -> Answer<Option<Entry>> {
+    async fn read(&self, key: &Key) -> StoreResult<Option<Entry>> {
         // A follower may lag. Requests are answered in the order in which they are made.
         let (synced, path) = (self.client.sync("/"), self.path(key));
         let found = self.fetch(&path).await;
         synced.await.map_err(failure).and(found)
     }
 
-    async fn write(&self, write: &Write<'_>) -> Answer<Verdict> {
+    async fn write(&self, write: &Write<'_>) -> StoreResult<WriteOutcome> {
         let packed = write.next.map(pack).unwrap_or_default();
         let (head, tail) =
             packed.split_at_checked(HEAD).map_or((&*packed, None), |(head, tail)| (head, Some(tail)));
         match self.try_write(write, head, tail).await? {
-            Some(verdict) => Ok(verdict),
+            Some(outcome) => Ok(outcome),
             None if self.prepare().await? || !write.is_claim => {
                 let gone = || StoreError::Unavailable(format!("{} is being deleted", self.root));
                 self.try_write(write, head, tail).await?.ok_or_else(gone)
             }
-            None => Ok(Verdict::TooEarly),
+            None => Ok(WriteOutcome::TooEarly),
         }
     }
 
-    async fn watch(&self, key: &Key) -> Answer<BoxStream<'static, Change>> {
+    async fn watch(&self, key: &Key) -> StoreResult<BoxStream<'static, Change>> {
         let watch = self.client.watch(&self.path(key), AddWatchMode::Persistent).await.map_err(failure)?;
         let changes = stream::unfold(watch, async |mut watch: PersistentWatcher| {
             (watch.changed().await.event_type != EventType::Session).then_some((Change::Unspecified, watch))
@@ -94,7 +94,7 @@ impl Backend for ZooKeeper {
         Ok(changes.boxed())
     }
 
-    async fn list(&self, kind: Kind, cursor: Option<&str>) -> Answer<Page> {
+    async fn list(&self, kind: Kind, cursor: Option<&str>) -> StoreResult<Page> {
         let folder = format!("{}/{}", self.root, kind.as_str());
         self.client.sync("/").await.map_err(failure)?;
         let mut names = found(self.client.list_children(&folder).await)?.unwrap_or_default();
@@ -124,7 +124,7 @@ impl ZooKeeper {
         format!("{}/versions/{}", self.root, version.0)
     }
 
-    async fn fetch(&self, path: &str) -> Answer<Option<Entry>> {
+    async fn fetch(&self, path: &str) -> StoreResult<Option<Entry>> {
         let mut superseded = None;
         loop {
             let Some((head, _)) = found(self.client.get_data(path).await)? else { return Ok(None) };
@@ -150,7 +150,7 @@ impl ZooKeeper {
         write: &Write<'_>,
         head: &[u8],
         tail: Option<&[u8]>,
-    ) -> Answer<Option<Verdict>> {
+    ) -> StoreResult<Option<WriteOutcome>> {
         let (path, next) = (self.path(write.key), write.next.map(|next| self.version_path(&next.version)));
         let sent_ahead = next.as_ref().zip(tail);
         if let Some((next, tail)) = sent_ahead
@@ -180,25 +180,25 @@ impl ZooKeeper {
                 .try_for_each(|next| steps.add_create(next, &[], &self.creation))
         };
         compose().map_err(failure)?;
-        let verdict = match steps.commit().await {
-            Ok(_) => return Ok(Some(Verdict::Written)),
+        let outcome = match steps.commit().await {
+            Ok(_) => return Ok(Some(WriteOutcome::Written)),
             Err(MultiWriteError::OperationFailed { index, source: Error::NoNode }) => {
-                (write.expected.is_some() && matches!(index, 1 | 2)).then_some(Verdict::Conflict)
+                (write.expected.is_some() && matches!(index, 1 | 2)).then_some(WriteOutcome::Conflict)
             }
             Err(MultiWriteError::OperationFailed { source: Error::NodeExists, .. }) => {
-                Some(Verdict::Conflict)
+                Some(WriteOutcome::Conflict)
             }
             Err(error) => return Err(failure(error.into())),
         };
         if let Some((next, _)) = sent_ahead {
             found(self.client.delete(next, None).await)?;
         }
-        Ok(verdict)
+        Ok(outcome)
     }
 
     /// Makes the folders and the node `life`. Once that is old enough by the leader's clock, which stamps each
     /// change to it, this makes the node `open`, and returns true.
-    async fn prepare(&self) -> Answer<bool> {
+    async fn prepare(&self) -> StoreResult<bool> {
         let kinds = [Kind::Lease, Kind::Lock, Kind::Run, Kind::State].map(Kind::as_str);
         let make =
             async |name: &str| self.client.mkdir(&format!("{}/{name}", self.root), &self.creation).await;
@@ -220,7 +220,7 @@ async fn start_session(
     connector: Connector,
     address: &Address,
     host: &Host,
-) -> Answer<Result<(Client, BoxFuture<'static, ()>), Error>> {
+) -> StoreResult<Result<(Client, BoxFuture<'static, ()>), Error>> {
     let (endpoint, mut tunnel) = match address.wants_tls {
         true => tunnel::open(address, host).await?,
         false => (host.to_string(), std::future::pending().boxed()),
@@ -232,7 +232,7 @@ async fn start_session(
     Ok(client.map(|client| (client, tunnel)))
 }
 
-fn found<T>(answer: Result<T, Error>) -> Answer<Option<T>> {
+fn found<T>(answer: Result<T, Error>) -> StoreResult<Option<T>> {
     match answer {
         Err(Error::NoNode) => Ok(None),
         answer => answer.map(Some).map_err(failure),

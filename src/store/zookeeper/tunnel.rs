@@ -7,10 +7,10 @@ use futures::future::BoxFuture;
 use nix::sys::socket::{SockaddrIn, getsockname};
 use tokio::net::TcpListener;
 
-use crate::store::server::{Address, Answer, Host, dial};
+use crate::store::server::{Address, Host, StoreResult, dial};
 
 /// A loopback address, and the future that carries one connection to it on to `host`.
-pub async fn open(address: &Address, host: &Host) -> Answer<(String, BoxFuture<'static, ()>)> {
+pub async fn open(address: &Address, host: &Host) -> StoreResult<(String, BoxFuture<'static, ()>)> {
     let mut server = dial::stream(address, host, &[]).await?;
     let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await.map_err(dial::unreachable)?;
     let entrance = listener.local_addr().map_err(dial::unreachable)?;

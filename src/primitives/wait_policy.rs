@@ -7,11 +7,11 @@ use crate::lease::{Holder, Moment, Record, RenewalClock};
 use crate::store::StoreError;
 
 /// How long to try a store that turns requests away: at first contact, and after the wait has run out.
-const REFUSALS: Duration = Duration::from_secs(2);
+const REFUSED_TIMEOUT: Duration = Duration::from_secs(2);
 /// How long to try a store that has never answered at all.
-const SILENCE: Duration = Duration::from_secs(8);
+const NO_ANSWER_TIMEOUT: Duration = Duration::from_secs(8);
 
-pub(super) struct Patience {
+pub(super) struct WaitPolicy {
     subject: String,
     began: Moment,
     deadline: Option<Moment>,
@@ -20,14 +20,14 @@ pub(super) struct Patience {
 }
 
 /// What a waiter knows.
-pub(super) struct Outlook<'a> {
+pub(super) struct WaitStatus<'a> {
     pub has_read: bool,
     /// The record, while someone else may be running under it.
     pub occupied: Option<&'a Record>,
     pub trouble: Option<&'a StoreError>,
 }
 
-impl Patience {
+impl WaitPolicy {
     pub fn new(subject: String, now: Moment, wait: Option<Duration>) -> Self {
         Self { subject, began: now, deadline: wait.map(|wait| now + wait), suspect: None }
     }
@@ -37,19 +37,21 @@ impl Patience {
         self.deadline.filter(|deadline| *deadline > now)
     }
 
-    pub fn check(&mut self, now: Moment, wall_ms: u64, outlook: &Outlook) -> Result<(), Error> {
-        if let Some(trouble) = outlook.trouble {
-            let limit = if matches!(trouble, StoreError::Unknown(_)) { SILENCE } else { REFUSALS };
-            if matches!(trouble, StoreError::Denied(_)) || (!outlook.has_read && now >= self.began + limit) {
+    pub fn check(&mut self, now: Moment, wall_ms: u64, status: &WaitStatus) -> Result<(), Error> {
+        if let Some(trouble) = status.trouble {
+            let limit =
+                if matches!(trouble, StoreError::Unknown(_)) { NO_ANSWER_TIMEOUT } else { REFUSED_TIMEOUT };
+            if matches!(trouble, StoreError::Denied(_)) || (!status.has_read && now >= self.began + limit) {
                 return Err(trouble.clone().into());
             }
         }
         let Some(deadline) = self.deadline.filter(|deadline| now >= *deadline) else { return Ok(()) };
-        if let Some(trouble) = outlook.trouble.filter(|_| outlook.has_read && now >= deadline + REFUSALS) {
+        if let Some(trouble) = status.trouble.filter(|_| status.has_read && now >= deadline + REFUSED_TIMEOUT)
+        {
             return Err(self.timeout(trouble.to_string()));
         }
         // With nobody in the way, a claim is on its way: ours, or that of a waiter ahead of us.
-        let Some(record) = outlook.occupied else { return Ok(()) };
+        let Some(record) = status.occupied else { return Ok(()) };
         let sighting = RenewalClock::new(record, Moment::default());
         if seems_dead(record, wall_ms) && *self.suspect.get_or_insert_with(|| sighting.clone()) == sighting {
             return Ok(());
@@ -87,12 +89,12 @@ mod tests {
         Record::free(1, Timings::plain(LEASE)).claimed(member, 1, Terms::plain(LEASE), NOON).unwrap()
     }
 
-    fn behind(record: &Record) -> Outlook<'_> {
-        Outlook { has_read: true, occupied: Some(record), trouble: None }
+    fn behind(record: &Record) -> WaitStatus<'_> {
+        WaitStatus { has_read: true, occupied: Some(record), trouble: None }
     }
 
-    fn trying_once() -> Patience {
-        Patience::new("lock".into(), at(0), Some(Duration::ZERO))
+    fn trying_once() -> WaitPolicy {
+        WaitPolicy::new("lock".into(), at(0), Some(Duration::ZERO))
     }
 
     #[test]
@@ -104,21 +106,24 @@ mod tests {
     #[test]
     fn a_holder_whose_clock_is_far_off_is_watched_until_it_renews() {
         for wall_ms in [NOON + 600_000, NOON - 600_000] {
-            let (mut patience, mut record) = (trying_once(), held());
-            assert_eq!(patience.check(at(0), wall_ms, &behind(&record)), Ok(()));
-            assert_eq!(patience.check(at(2), wall_ms, &behind(&record)), Ok(()));
+            let (mut wait_policy, mut record) = (trying_once(), held());
+            assert_eq!(wait_policy.check(at(0), wall_ms, &behind(&record)), Ok(()));
+            assert_eq!(wait_policy.check(at(2), wall_ms, &behind(&record)), Ok(()));
             record.renewal += 1;
-            assert!(matches!(patience.check(at(3), wall_ms, &behind(&record)), Err(Error::Timeout { .. })));
+            assert!(matches!(
+                wait_policy.check(at(3), wall_ms, &behind(&record)),
+                Err(Error::Timeout { .. })
+            ));
         }
     }
 
     #[test]
     fn an_absent_store_fails_a_newcomer_soon_but_not_a_waiter() {
         let trouble = StoreError::Unavailable("refused".into());
-        let outlook = |has_read| Outlook { has_read, occupied: None, trouble: Some(&trouble) };
-        let mut patience = Patience::new("lock".into(), at(0), None);
-        assert_eq!(patience.check(at(1), NOON, &outlook(false)), Ok(()));
-        assert_eq!(patience.check(at(2), NOON, &outlook(false)), Err(trouble.clone().into()));
-        assert_eq!(patience.check(at(3600), NOON, &outlook(true)), Ok(()));
+        let status = |has_read| WaitStatus { has_read, occupied: None, trouble: Some(&trouble) };
+        let mut wait_policy = WaitPolicy::new("lock".into(), at(0), None);
+        assert_eq!(wait_policy.check(at(1), NOON, &status(false)), Ok(()));
+        assert_eq!(wait_policy.check(at(2), NOON, &status(false)), Err(trouble.clone().into()));
+        assert_eq!(wait_policy.check(at(3600), NOON, &status(true)), Ok(()));
     }
 }

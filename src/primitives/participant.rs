@@ -1,46 +1,46 @@
-//! One caller's stay in one record, from waiting to leaving. Locks and runs share it.
+//! One caller's part in one lease record, from waiting to releasing. Locks and runs share it.
 
 use std::time::Duration;
 
 use serde_json::Value;
 
-use super::patience::{Outlook, Patience};
+use super::wait_policy::{WaitPolicy, WaitStatus};
 use super::{Client, Error, Options};
 use crate::clock;
 use crate::lease::{Admission, Grant, Holder, Member, Observation, Reason, Record, Role, Version};
 use crate::store::{Key, Session, StoreError};
 
 /// How long to try to leave. After that the record expires by itself.
-const DEPARTURE: Duration = Duration::from_secs(3);
+const RELEASE_TIMEOUT: Duration = Duration::from_secs(3);
 
 /// A caller that finds the record free, and is gone again by then, never opens a watch.
-const SHORT_STAY: Duration = Duration::from_millis(250);
+const WATCH_DELAY: Duration = Duration::from_millis(250);
 
 /// Dropping it leaves the record in the background.
-pub(super) struct Stay {
+pub(super) struct Participant {
     /// Present until it leaves.
     session: Option<Session>,
-    patience: Patience,
+    wait_policy: WaitPolicy,
     pub client: Client,
     pub subject: String,
     pub id: String,
     /// The note to store with a release.
-    pub parting_note: Option<Value>,
+    pub release_note: Option<Value>,
 }
 
-impl Stay {
+impl Participant {
     pub fn new(client: &Client, key: Key, subject: String, options: &Options) -> Result<Self, Error> {
         options.check()?;
         let id = format!("{:x}", clock::random_id());
         let me = Member { name: client.identity.to_string(), uid: id.clone(), ..Default::default() };
         let admission = Admission::Queue { duration: options.lease };
         Ok(Self {
-            session: Some(Session::new(client.store.clone(), key, me, admission).watching_after(SHORT_STAY)),
-            patience: Patience::new(subject.clone(), clock::now(), options.wait),
+            session: Some(Session::new(client.store.clone(), key, me, admission).watching_after(WATCH_DELAY)),
+            wait_policy: WaitPolicy::new(subject.clone(), clock::now(), options.wait),
             client: client.clone(),
             subject,
             id,
-            parting_note: None,
+            release_note: None,
         })
     }
 
@@ -77,15 +77,15 @@ impl Stay {
     }
 
     /// Fails if it is time to give up. `trouble` is that of a request outside the session.
-    pub fn check_patience(&mut self, trouble: Option<&StoreError>) -> Result<(), Error> {
+    pub fn check_wait(&mut self, trouble: Option<&StoreError>) -> Result<(), Error> {
         let is_vacant = self.is_vacant();
         let Some(session) = &self.session else { return Ok(()) };
-        let outlook = Outlook {
+        let status = WaitStatus {
             has_read: session.has_read(),
             occupied: session.record().filter(|record| !is_vacant && !self.holds(record)),
             trouble: trouble.or(session.trouble()),
         };
-        self.patience.check(clock::now(), clock::wall_ms(), &outlook)
+        self.wait_policy.check(clock::now(), clock::wall_ms(), &status)
     }
 
     /// Waits until anything may have changed. `was_vacant` is what the caller last acted on.
@@ -95,7 +95,7 @@ impl Stay {
             self.session().watch_now();
         }
         let vacancy = self.session().vacant_at().filter(|_| !was_vacant);
-        let wake = vacancy.into_iter().chain(self.patience.next_wake(clock::now())).min();
+        let wake = vacancy.into_iter().chain(self.wait_policy.next_wake(clock::now())).min();
         tokio::select! {
             biased;
             () = self.session().advance() => {}
@@ -105,30 +105,32 @@ impl Stay {
 
     /// Releases or dequeues. The work must have stopped. Returns the record as it was then left.
     pub async fn leave(mut self) -> Result<Option<Record>, Error> {
-        let departure = self.departure();
-        departure.expect("a stay leaves once").await
+        let release = self.release();
+        release.expect("a participant leaves once").await
     }
 
-    fn departure(&mut self) -> Option<impl Future<Output = Result<Option<Record>, Error>> + use<>> {
+    fn release(&mut self) -> Option<impl Future<Output = Result<Option<Record>, Error>> + use<>> {
         let mut session = self.session.take()?;
-        session.set_note(self.parting_note.take());
-        let (pending, subject) = (self.client.departures.subscribe(), self.subject.clone());
+        session.set_note(self.release_note.take());
+        let (pending, subject) = (self.client.pending_releases.subscribe(), self.subject.clone());
         Some(async move {
             let _pending = pending;
-            match session.close(Reason::Exited, DEPARTURE).await {
+            match session.close(Reason::Exited, RELEASE_TIMEOUT).await {
                 true => Ok(session.record().cloned()),
-                false => {
-                    Err(session.trouble().cloned().unwrap_or(StoreError::silent(subject, DEPARTURE)).into())
-                }
+                false => Err(session
+                    .trouble()
+                    .cloned()
+                    .unwrap_or(StoreError::silent(subject, RELEASE_TIMEOUT))
+                    .into()),
             }
         })
     }
 }
 
-impl Drop for Stay {
+impl Drop for Participant {
     fn drop(&mut self) {
-        if let (Some(departure), Ok(runtime)) = (self.departure(), tokio::runtime::Handle::try_current()) {
-            runtime.spawn(departure);
+        if let (Some(release), Ok(runtime)) = (self.release(), tokio::runtime::Handle::try_current()) {
+            runtime.spawn(release);
         }
     }
 }

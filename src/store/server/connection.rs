@@ -12,7 +12,7 @@ use tokio::task::AbortHandle;
 
 use super::{Address, Backend, Host};
 use crate::store::StoreError;
-use crate::store::silence::noting_silence;
+use crate::store::timeout::detect_timeout;
 
 /// For each host, from the name look-up to the login.
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(7);
@@ -20,33 +20,33 @@ const CONNECT_TIMEOUT: Duration = Duration::from_secs(7);
 const HEAD_START: Duration = Duration::from_millis(500);
 
 /// It is shared, so that an attempt outlives a caller whose timeout is shorter.
-type Attempt<B> = Shared<BoxFuture<'static, Result<Arc<Link<B>>, StoreError>>>;
+type Attempt<B> = Shared<BoxFuture<'static, Result<Arc<Connection<B>>, StoreError>>>;
 
-pub struct Links<B> {
+pub struct Connector<B> {
     address: Arc<Address>,
     /// Counts the attempts, so that each begins with another host.
     turn: AtomicUsize,
     latest: Mutex<Option<Attempt<B>>>,
 }
 
-pub struct Link<B> {
+pub struct Connection<B> {
     pub backend: B,
     host: Host,
-    retired: watch::Sender<bool>,
+    is_discarded: watch::Sender<bool>,
     driver: AbortHandle,
 }
 
-impl<B: Backend> Links<B> {
+impl<B: Backend> Connector<B> {
     pub fn new(address: Address) -> Self {
         Self { address: address.into(), turn: 0.into(), latest: Mutex::default() }
     }
 
     /// An error here means that nothing was sent.
-    pub async fn current(&self) -> Result<Arc<Link<B>>, StoreError> {
+    pub async fn current(&self) -> Result<Arc<Connection<B>>, StoreError> {
         let attempt = {
             let mut latest = self.latest.lock().unwrap_or_else(PoisonError::into_inner);
             latest.take_if(|attempt| match attempt.peek() {
-                Some(Ok(link)) => *link.retired.borrow(),
+                Some(Ok(connection)) => *connection.is_discarded.borrow(),
                 outcome => outcome.is_some(),
             });
             let begin = || {
@@ -61,14 +61,17 @@ impl<B: Backend> Links<B> {
 }
 
 /// The hosts are tried in turn, but a slow one is not waited for.
-async fn connect_to_any<B: Backend>(address: Arc<Address>, first: usize) -> Result<Arc<Link<B>>, StoreError> {
+async fn connect_to_any<B: Backend>(
+    address: Arc<Address>,
+    first: usize,
+) -> Result<Arc<Connection<B>>, StoreError> {
     let mut untried =
         address.hosts.iter().cycle().skip(first % address.hosts.len()).take(address.hosts.len());
     let (mut attempts, mut causes, mut is_denied) = (FuturesUnordered::new(), Vec::new(), true);
     loop {
         attempts.extend(untried.next().map(|host| connect(&address, host)));
         match tokio::time::timeout(HEAD_START, attempts.next()).await {
-            Ok(Some(Ok(link))) => return Ok(Arc::new(link)),
+            Ok(Some(Ok(connection))) => return Ok(Arc::new(connection)),
             Ok(Some(Err(error))) => {
                 is_denied &= matches!(error, StoreError::Denied(_));
                 causes.push(error.to_string());
@@ -80,16 +83,16 @@ async fn connect_to_any<B: Backend>(address: Arc<Address>, first: usize) -> Resu
     }
 }
 
-async fn connect<B: Backend>(address: &Address, host: &Host) -> Result<Link<B>, StoreError> {
+async fn connect<B: Backend>(address: &Address, host: &Host) -> Result<Connection<B>, StoreError> {
     let silent = || format!("no answer in {CONNECT_TIMEOUT:?}; check the address, and whether it needs TLS");
     let connected = tokio::time::timeout(CONNECT_TIMEOUT, B::connect(address, host)).await;
     let connected = connected.unwrap_or_else(|_| Err(StoreError::Unavailable(silent())));
-    let (backend, driver) = connected.map_err(|error| locate::<B>(host, error))?;
-    Ok(Link::new(backend, host.clone(), driver))
+    let (backend, driver) = connected.map_err(|error| name_server::<B>(host, error))?;
+    Ok(Connection::new(backend, host.clone(), driver))
 }
 
 /// Says which server the error is about.
-fn locate<B: Backend>(host: &Host, mut error: StoreError) -> StoreError {
+fn name_server<B: Backend>(host: &Host, mut error: StoreError) -> StoreError {
     if let StoreError::Denied(cause) | StoreError::Unavailable(cause) | StoreError::Unknown(cause) =
         &mut error
     {
@@ -98,38 +101,38 @@ fn locate<B: Backend>(host: &Host, mut error: StoreError) -> StoreError {
     error
 }
 
-impl<B: Backend> Link<B> {
+impl<B: Backend> Connection<B> {
     fn new(backend: B, host: Host, driver: BoxFuture<'static, ()>) -> Self {
-        let retired = watch::Sender::new(false);
-        let report = retired.clone();
+        let is_discarded = watch::Sender::new(false);
+        let report = is_discarded.clone();
         let driver = tokio::spawn(driver.map(move |()| report.send_replace(true))).abort_handle();
-        Self { backend, host, retired, driver }
+        Self { backend, host, is_discarded, driver }
     }
 
-    /// Awaits a request to this link's backend, and retires the link if that fails or is given up on.
-    pub async fn attend<T>(
+    /// Awaits a request to this connection's backend, and discards the connection if that fails or is given up on.
+    pub async fn request<T>(
         &self,
         request: impl Future<Output = Result<T, StoreError>>,
     ) -> Result<T, StoreError> {
-        let retire = || _ = self.retired.send_replace(true);
-        noting_silence(request, retire).await.map_err(|error| {
-            retire();
-            self.locate(error)
+        let discard = || _ = self.is_discarded.send_replace(true);
+        detect_timeout(request, discard).await.map_err(|error| {
+            discard();
+            self.name_server(error)
         })
     }
 
-    pub fn locate(&self, error: StoreError) -> StoreError {
-        locate::<B>(&self.host, error)
+    pub fn name_server(&self, error: StoreError) -> StoreError {
+        name_server::<B>(&self.host, error)
     }
 
-    /// Resolves when new requests no longer use this link.
-    pub fn retirement(&self) -> impl Future<Output = ()> + use<B> {
-        let mut retired = self.retired.subscribe();
-        async move { drop(retired.wait_for(|retired| *retired).await) }
+    /// Resolves when new requests no longer use this connection.
+    pub fn discarded(&self) -> impl Future<Output = ()> + use<B> {
+        let mut is_discarded = self.is_discarded.subscribe();
+        async move { drop(is_discarded.wait_for(|is_discarded| *is_discarded).await) }
     }
 }
 
-impl<B> Drop for Link<B> {
+impl<B> Drop for Connection<B> {
     fn drop(&mut self) {
         self.driver.abort();
     }

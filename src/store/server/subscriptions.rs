@@ -11,10 +11,10 @@ use super::unpack;
 use crate::store::{Change, Key, Kind, StoreError};
 
 /// PostgreSQL's limit is 8000 bytes.
-const LONGEST_NOTICE: usize = 7900;
+const MAX_PAYLOAD: usize = 7900;
 
 #[derive(Default)]
-pub struct Topics {
+pub struct Subscriptions {
     listeners: Mutex<HashMap<String, watch::Sender<Change>>>,
     /// Keeps a topic's subscription behind its cancellation.
     order: tokio::sync::Mutex<()>,
@@ -23,10 +23,10 @@ pub struct Topics {
 /// What to publish with a write. Users who may not read records can often listen, so results and state stay
 /// out of it. An empty notice only says that something has changed.
 pub fn notice<'a>(key: &Key, packed: Option<&'a [u8]>) -> &'a [u8] {
-    packed.filter(|packed| key.kind == Kind::Lock && packed.len() <= LONGEST_NOTICE).unwrap_or_default()
+    packed.filter(|packed| key.kind == Kind::Lock && packed.len() <= MAX_PAYLOAD).unwrap_or_default()
 }
 
-impl Topics {
+impl Subscriptions {
     /// `subscribe` must tell the server, and cancel the topics that it is given, which nobody follows any more.
     pub async fn follow<F: Future<Output = Result<(), StoreError>>>(
         &self,

@@ -3,7 +3,7 @@ use std::time::Duration;
 use super::{Ending, Run, Status};
 use crate::clock;
 use crate::lease::{Grant, Holder, Reason, Record, Timings};
-use crate::primitives::stay::Stay;
+use crate::primitives::participant::Participant;
 use crate::primitives::{Client, Error, Guard};
 use crate::store::{Key, StoreError};
 
@@ -25,22 +25,22 @@ pub struct RunGuard {
 impl RunGuard {
     /// `run` is what the claim stored.
     pub(super) fn new(
-        mut stay: Stay,
+        mut participant: Participant,
         grant: Grant,
         key: Key,
         mut run: Run,
         expire: Option<Duration>,
     ) -> Self {
-        let (client, id) = (stay.client.clone(), stay.id.clone());
+        let (client, id) = (participant.client.clone(), participant.id.clone());
         // The stored note differs at most in a time, and writing this one instead would cost a renewal.
-        let stored = stay.session().record().and_then(|record| record.note.clone());
-        stay.parting_note = stored.or_else(|| Some(run.note()));
-        let note = stay.parting_note.clone();
-        stay.session().set_note(note);
+        let stored = participant.session().record().and_then(|record| record.note.clone());
+        participant.release_note = stored.or_else(|| Some(run.note()));
+        let note = participant.release_note.clone();
+        participant.session().set_note(note);
         if let Some(open) = run.open_attempt() {
             (open.token, open.started_at) = (grant.token, clock::wall_ms());
         }
-        Self { guard: Guard::new(stay, grant, None), client, key, id, run, expire }
+        Self { guard: Guard::new(participant, grant, None), client, key, id, run, expire }
     }
 
     /// For the token, and to learn of the key's loss.
@@ -55,13 +55,13 @@ impl RunGuard {
         let Self { guard, client, key, id, mut run, expire } = self;
         let (token, loss) = (guard.token(), guard.loss());
         // A run that was cut off from its store has lost nothing if this is not stored.
-        let patience = if ending == Ending::Interrupted { Duration::ZERO } else { LATE_REPORT };
+        let retry_for = if ending == Ending::Interrupted { Duration::ZERO } else { LATE_REPORT };
         run.end(ending, clock::wall_ms(), expire);
         let note = Some(run.note());
         match guard.release_with(note.clone()).await {
             Ok(Some(left)) if left.note == note => {}
-            Ok(_) if patience.is_zero() => {}
-            Err(error) if patience.is_zero() => return Err(error),
+            Ok(_) if retry_for.is_zero() => {}
+            Err(error) if retry_for.is_zero() => return Err(error),
             _ => report_late(&client, &key, &id, token, &run).await?.then_some(()).ok_or(loss)?,
         }
         if let Some(expire) = expire {
@@ -82,7 +82,7 @@ async fn report_late(
     let (deadline, note) = (clock::now() + LATE_REPORT, Some(run.note()));
     loop {
         let mut is_stored = false;
-        let amended = client.amend(key, |record| {
+        let updated = client.update_record(key, |record| {
             let record = record.unwrap_or_else(|| {
                 Record::unknown(clock::random_id(), Timings::plain(LATE_REPORT), token, LATE_REPORT)
             });
@@ -90,11 +90,11 @@ async fn report_late(
             let freed = record.released(Reason::Exited, clock::wall_ms());
             awaits_outcome(&record, id, token).then(|| Record { note: note.clone(), ..freed })
         });
-        match amended.await {
+        match updated.await {
             Err(StoreError::Unavailable(_) | StoreError::Unknown(_)) if clock::now() < deadline => {
                 tokio::time::sleep(LATE_REPORT_RETRY).await;
             }
-            amended => return Ok(amended? || is_stored),
+            updated => return Ok(updated? || is_stored),
         }
     }
 }
