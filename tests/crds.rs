@@ -6,8 +6,7 @@ use std::{env, fs};
 
 use kube::CustomResourceExt;
 use serde_json::Value;
-use singleton_operator::api::SingletonWorkload;
-use singleton_operator::primitives::SingletonState;
+use singleton_operator::api::{SingletonState, SingletonWorkload};
 
 /// Joins the lines of each description, which were wrapped for the source and not for `kubectl explain`.
 fn unwrap_descriptions(schema: &mut Value) {

@@ -1,12 +1,14 @@
-//! The SingletonWorkload resource and the names that the parts share.
+//! The custom resources and the names that the parts share.
 
 pub mod conditions;
 pub mod injection;
 pub mod names;
 mod selector;
 mod spec;
+mod state;
 mod status;
 
 pub use selector::{Labels, Operator, Requirement, Selector};
 pub use spec::{Fencing, Hooks, Mode, SingletonWorkload, SingletonWorkloadSpec};
+pub use state::SingletonState;
 pub use status::{Handoff, LeaseStatus, SingletonWorkloadStatus};

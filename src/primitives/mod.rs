@@ -34,5 +34,5 @@ pub use once::{Attempt, Ending, MAX_RESULT, Run, RunGuard, Status, Turn};
 pub use options::{MAX_NAME, Options, parse_duration};
 pub use singleton::Singleton;
 #[cfg(feature = "operator")]
-pub use state::SingletonState;
+pub(crate) use state::Document;
 pub use state::{Access, MAX_STATE, Revision, Snapshot, State, Update};

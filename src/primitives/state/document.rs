@@ -1,7 +1,5 @@
 //! The stored form of a state, and the rules for changing it.
 
-#![allow(clippy::duplicated_attributes, reason = "columns of the CRD share a type")]
-
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
@@ -17,22 +15,7 @@ const BYTES_PER_MS: usize = 1000;
 
 /// The state of the SingletonWorkload or lock of the same name. Change it with `singleton state`.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[cfg_attr(
-    feature = "operator",
-    derive(kube::CustomResource, schemars::JsonSchema),
-    kube(
-        group = "singleton.rs",
-        version = "v1alpha1",
-        kind = "SingletonState",
-        namespaced,
-        doc = "A document that each holder of a SingletonWorkload or a lock finds as the last one left it.",
-        printcolumn(name = "Version", type_ = "integer", json_path = ".spec.current.version"),
-        printcolumn(name = "Schema", type_ = "integer", json_path = ".spec.current.schema"),
-        printcolumn(name = "Token", type_ = "integer", json_path = ".spec.fence"),
-        printcolumn(name = "Age", type_ = "date", json_path = ".metadata.creationTimestamp"),
-    ),
-    schemars(transform = schemars::transform::RecursiveTransform(drop_number_format))
-)]
+#[cfg_attr(feature = "operator", derive(schemars::JsonSchema))]
 #[serde(rename_all = "camelCase")]
 pub struct Document {
     /// The version of this layout.
@@ -66,12 +49,6 @@ pub struct Revision {
     #[serde(with = "base64_bytes")]
     #[cfg_attr(feature = "operator", schemars(with = "String"))]
     pub data: Vec<u8>,
-}
-
-/// Kubernetes warns of formats such as `uint64`, which it does not know.
-#[cfg(feature = "operator")]
-fn drop_number_format(schema: &mut schemars::Schema) {
-    schema.remove("format");
 }
 
 impl Document {

@@ -7,10 +7,7 @@ mod document;
 
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
-use document::Document;
-pub use document::Revision;
-#[cfg(feature = "operator")]
-pub use document::SingletonState;
+pub use document::{Document, Revision};
 use tokio::sync::Semaphore;
 
 use super::client::{with_timeout, with_timeout_for};
