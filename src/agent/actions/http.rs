@@ -14,6 +14,7 @@ use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::TcpStream;
 use tokio::task::JoinSet;
 use tokio::time::Instant;
+use url::{Position, Url};
 
 use super::{ActionError, PROBE_AGENT, host_or, port_number, tls, within};
 
@@ -113,19 +114,21 @@ impl Get {
     /// Aims at `location`, unless that is on another host.
     fn move_to(&mut self, location: &str) -> bool {
         let scheme = if self.https { "https" } else { "http" };
-        let url =
-            if location.starts_with("//") { format!("{scheme}:{location}") } else { location.to_owned() };
-        let Some(url) = absolute(&url) else {
-            self.target = escape(&resolve(&self.target, location));
-            return true;
+        let current = Url::parse(&format!("{scheme}://{}{}", self.authority(), self.target));
+        let Ok((current, url)) = current.and_then(|current| Ok((current.clone(), current.join(location)?)))
+        else {
+            return false;
         };
-        if url.host().map(|host| host.trim_matches(['[', ']'])) != Some(&self.host) {
+        if url.host() != current.host() {
             return false;
         }
-        self.https = url.scheme_str() == Some("https");
-        self.port = url.port_u16().unwrap_or(if self.https { 443 } else { 80 });
-        self.target = target_of(&url);
-        self.headers.remove(HOST);
+        self.https = url.scheme() == "https";
+        self.port = url.port_or_known_default().unwrap_or(80);
+        self.target = escape(&url[Position::BeforePath..]);
+        // As in the kubelet, the probe's own Host header follows only a relative redirect.
+        if location.starts_with("//") || absolute(location).is_some() {
+            self.headers.remove(HOST);
+        }
         true
     }
 
@@ -191,27 +194,4 @@ fn escape(path: &str) -> String {
         }
     }
     target
-}
-
-/// Resolves a reference without a host against a request target, as in RFC 3986.
-pub(super) fn resolve(base: &str, reference: &str) -> String {
-    let base = base.split('?').next().unwrap_or_default();
-    let (path, query) = reference.split_at(reference.find(['?', '#']).unwrap_or(reference.len()));
-    let merged = match path.chars().next() {
-        None => base.to_owned(),
-        Some('/') => path.to_owned(),
-        Some(_) => format!("{}/{path}", base.rsplit_once('/').unwrap_or_default().0),
-    };
-    let mut segments = Vec::new();
-    for segment in merged.split('/').skip(1) {
-        match segment {
-            "." => {}
-            ".." => drop(segments.pop()),
-            _ => segments.push(segment),
-        }
-    }
-    if merged.ends_with("/.") || merged.ends_with("/..") {
-        segments.push("");
-    }
-    format!("/{}{query}", segments.join("/"))
 }

@@ -93,6 +93,7 @@ async fn a_probe_is_judged_by_the_last_status_on_its_own_host() {
         (format!("/to?http://localhost:{}/500", server.port), Ok(())),
         (format!("/to?//127.0.0.1:{}/404", server.port), failed("HTTP status 404 Not Found")),
         (format!("/to?https://127.0.0.1:{}/404", secure.port), failed("HTTP status 404 Not Found")),
+        ("/to?a/../404".into(), failed("HTTP status 404 Not Found")),
         ("/loop".into(), failed("stopped after 10 redirects")),
         ("/silent".into(), failed("timed out")),
         ("/stalled".into(), Err(ActionError::Inconclusive("reading the response: timed out".into()))),
@@ -138,14 +139,6 @@ async fn only_a_hook_accepts_any_status_and_falls_back_to_http_without_its_crede
         matches!(&probe, Err(ActionError::Failed(reason)) if reason.contains("corrupt message")),
         "{probe:?}"
     );
-}
-
-#[test]
-fn relative_redirects_resolve_against_the_request() {
-    let cases = [("g", "/b/c/g"), ("../g?y", "/b/g?y"), ("?y", "/b/c/d?y"), ("..", "/b/"), ("/../g/", "/g/")];
-    for (reference, resolved) in cases {
-        assert_eq!(http::resolve("/b/c/d?q/r", reference), resolved);
-    }
 }
 
 #[tokio::test]
