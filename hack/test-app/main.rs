@@ -4,6 +4,7 @@
 //! test-app [OPTION...] [WORD...]   run; the words only show up in the `boot` entry
 //!   --ignore-term          keep running after SIGTERM
 //!   --fork                 leave a detached child that ignores SIGTERM and shares the term
+//!   --spin THREADS         burn the processor on this many threads, each of which also shows signs of life
 //!   --user UID             change to this user, as an entrypoint with gosu does
 //!   --drain SECONDS        stay active this long after SIGTERM or a demotion
 //!   --boot SECONDS         wait this long before serving HTTP
@@ -35,6 +36,7 @@ const BEAT: Duration = Duration::from_millis(20);
 struct Options {
     ignore_term: bool,
     fork: bool,
+    spin: u32,
     user: Option<u32>,
     drain: Duration,
     boot: Duration,
@@ -52,6 +54,7 @@ impl Options {
             match arg.as_str() {
                 "--ignore-term" => options.ignore_term = true,
                 "--fork" => options.fork = true,
+                "--spin" => options.spin = value().parse().expect("a number of threads"),
                 "--user" => options.user = Some(value().parse().expect("a user id")),
                 "--drain" => options.drain = seconds(&value()),
                 "--boot" => options.boot = seconds(&value()),
@@ -108,6 +111,9 @@ fn run(journal: &'static Journal, args: &[String]) {
     if options.fork {
         fork_detached(term.as_ref());
     }
+    for _ in 0..options.spin {
+        spawn(move || spin(journal));
+    }
     if let Some(port) = options.http {
         spawn(move || {
             sleep(options.boot);
@@ -143,6 +149,17 @@ fn run(journal: &'static Journal, args: &[String]) {
         if let Some(signal) = signals::next(BEAT) {
             journal.write(journal.token(), &format!("signal {signal}"));
             terminating |= matches!(signal, "TERM" | "INT") && !options.ignore_term;
+        }
+    }
+}
+
+/// Writes whenever it gets a processor back, so that a starved process cannot act unseen.
+fn spin(journal: &Journal) -> ! {
+    let mut last = Instant::now();
+    loop {
+        if last.elapsed() > BEAT {
+            last = Instant::now();
+            journal.write(journal.token(), "beat thread");
         }
     }
 }

@@ -1,8 +1,6 @@
 //! The wrapped command, and what both modes need to drive it.
 
 use std::ffi::OsString;
-use std::io::{self, IsTerminal};
-use std::os::unix::process::CommandExt;
 use std::process::Command;
 use std::time::Duration;
 
@@ -52,11 +50,6 @@ impl App {
     pub fn spawn(&self, token: Option<u64>) -> Result<Child, u8> {
         let spawn = |mut command: Command| {
             command.env_remove(ENV_INJECTION).envs(token.map(|token| (ENV_TOKEN, token.to_string())));
-            // An app's `kill 0` must not pass for the kubelet's signal. Only the foreground group may read a
-            // terminal, so there it stays in ours.
-            if !io::stdin().is_terminal() {
-                command.process_group(0);
-            }
             self.tree.spawn(command)
         };
         process::command(&self.words).and_then(spawn).map_err(|cause| {

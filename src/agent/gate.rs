@@ -17,7 +17,8 @@ use super::lease_handle::{LeaseHandle, Stage};
 use super::local_api::{Call, Calls};
 use super::probes::Probes;
 use super::relay::Relay;
-use crate::api::injection::{self, NOTE_STARTING, NOTE_WARMING};
+use crate::api::injection;
+use crate::api::note::AgentNote;
 use crate::lease::Reason;
 use crate::process::{self, Child, Signals};
 
@@ -50,10 +51,10 @@ impl Gate<'_> {
         let open_relay = || Relay::open(&settings.forward_ports, lease, &self.refused_connections);
         let delayed = settings.readiness.as_ref().is_some_and(|probe| probe.initial_delay_seconds > Some(0));
         let starts_slowly = delayed || settings.startup.is_some() || settings.post_start.is_some();
-        let warming = settings.readiness.as_ref().map(|_| NOTE_WARMING);
+        let warming = !starts_slowly && settings.readiness.is_some();
         info!("standing by");
         loop {
-            lease.note(starts_slowly.then_some(NOTE_STARTING).or(warming));
+            lease.note(AgentNote { starting: starts_slowly, warming, ..AgentNote::default() });
             let mut relay = open_relay();
             let token = tokio::select! {
                 biased;
@@ -66,6 +67,10 @@ impl Gate<'_> {
                 never = relay.serve() => never,
             };
             relay.close().await;
+            if !lease.is_still_active(token).await {
+                lease.stopped(token).await;
+                continue;
+            }
             let next = match app.spawn(Some(token)) {
                 Ok(child) => self.supervise(&child, token, &mut signals, &mut calls).await,
                 Err(code) => Next::Exit(code, Reason::Exited),
@@ -133,7 +138,7 @@ impl Gate<'_> {
                 }
                 () = &mut kubelets_hook => {}
                 started = &mut start_up => match started {
-                    Ok(()) => self.lease.note(None),
+                    Ok(()) => self.lease.note(AgentNote::default()),
                     Err(cause) => {
                         warn!(%cause, "the app failed its postStart hook or startup probe");
                         exit_reason = exit_reason.or(Some(Reason::Unready));
@@ -158,7 +163,7 @@ impl Gate<'_> {
             self.probes.allowance().await?;
             if self.settings.readiness.is_some() {
                 // Standbys are always Ready, so without this a slow boot would be cut short in each in turn.
-                self.lease.note(Some(NOTE_WARMING));
+                self.lease.note(AgentNote { warming: true, ..AgentNote::default() });
                 let _ = timeout(BOOT_WAIT, self.probes.first_readiness()).await;
             }
             Ok(())

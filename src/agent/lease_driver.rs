@@ -1,26 +1,25 @@
-//! Runs the lease protocol for this pod, and keeps the kernel's kill timer on the deadline.
+//! Runs the lease protocol for this pod, and keeps the fence on the deadline.
 
 use std::io;
 
-use serde_json::json;
 use tokio::sync::{mpsc, watch};
 use tracing::{info, warn};
 
 use super::heartbeats::Heartbeats;
 use super::lease_handle::{LeaseCommand, LeaseHandle, LeaseStatus, Stage, TermStatus};
 use super::metrics::Metrics;
-use super::trimming::Trimming;
+use crate::api::note::AgentNote;
 use crate::clock;
 use crate::lease::{Grant, Moment, Reason, Role};
-use crate::process::KillTimer;
+use crate::process::Tree;
 use crate::store::Session;
 
 pub struct LeaseDriver {
     session: Session,
     heartbeats: Heartbeats,
     metrics: Metrics,
-    timer: KillTimer,
-    armed_for: Option<Moment>,
+    tree: Tree,
+    note: AgentNote,
     status: watch::Sender<LeaseStatus>,
     commands: mpsc::UnboundedReceiver<LeaseCommand>,
     troubled: bool,
@@ -31,38 +30,38 @@ impl LeaseDriver {
         session: Session,
         heartbeats: Heartbeats,
         metrics: Metrics,
-    ) -> io::Result<(Self, LeaseHandle)> {
+        tree: Tree,
+    ) -> (Self, LeaseHandle) {
         let (status, statuses) = watch::channel(LeaseStatus::default());
         let (command, commands) = mpsc::unbounded_channel();
-        let timer = KillTimer::new()?;
-        let this =
-            Self { session, heartbeats, metrics, timer, armed_for: None, status, commands, troubled: false };
-        Ok((this, LeaseHandle { status: statuses, commands: command }))
+        let note = AgentNote::default();
+        let this = Self { session, heartbeats, metrics, tree, note, status, commands, troubled: false };
+        (this, LeaseHandle { status: statuses, commands: command })
     }
 
-    /// Runs until the kill timer fails.
+    /// Runs until the fence cannot be set.
     pub async fn run(mut self) -> io::Error {
-        let mut trimming = Trimming::default();
+        let mut weakness = self.tree.fence_weakness();
+        weakness.mark_changed();
         loop {
             let before = self.status.borrow().term;
             let next_stage = match self.follow_role() {
                 Ok(next_stage) => next_stage,
                 Err(error) => return error,
             };
-            // In a handoff, the app's start and the word to the successor come before heartbeats and logging.
             let after = self.status.borrow().term;
-            if before.is_none() && after.is_some() {
-                tokio::task::yield_now().await;
-            }
             while let Some((to, packet)) = self.session.poll_packet() {
                 self.heartbeats.send(to, &packet);
             }
             self.report_change(before, after);
             self.report_trouble();
-            trimming.follow(self.session.record());
             tokio::select! {
                 biased;
                 Some(command) = self.commands.recv() => self.execute(command),
+                Ok(()) = weakness.changed() => {
+                    let weak_fence = weakness.borrow().clone();
+                    self.set_note(AgentNote { weak_fence, ..self.note.clone() });
+                }
                 () = self.session.advance() => {}
                 (from, packet) = self.heartbeats.receive() => {
                     if let Some(answer) = self.session.handle_packet(&packet) {
@@ -70,7 +69,6 @@ impl LeaseDriver {
                     }
                 }
                 () = clock::sleep_until(next_stage) => {}
-                () = trimming.trim_when_settled() => {}
             }
         }
     }
@@ -84,11 +82,19 @@ impl LeaseDriver {
             LeaseCommand::Resign(..) => {}
             LeaseCommand::Leave(reason) => session.leave(reason),
             LeaseCommand::Stopped => session.handle_stopped(),
-            LeaseCommand::Note(word) => session.set_note(word.map(|word| json!({word: true}))),
+            LeaseCommand::Note(note) => {
+                self.set_note(AgentNote { weak_fence: self.note.weak_fence.clone(), ..note });
+            }
+            LeaseCommand::Refresh(done) => drop(done),
         }
     }
 
-    /// Arms the timer and then publishes the role. Returns when the term's stage will next change.
+    fn set_note(&mut self, note: AgentNote) {
+        self.session.set_note(note.to_stored());
+        self.note = note;
+    }
+
+    /// Moves the fence and then publishes the role. Returns when the term's stage will next change.
     fn follow_role(&mut self) -> io::Result<Option<Moment>> {
         let now = clock::now();
         let (grant, ending) = match self.session.role() {
@@ -96,13 +102,7 @@ impl LeaseDriver {
             Role::Active(grant) => (Some(grant), None),
             Role::Demoting(grant, reason) => (Some(grant), Some(reason)),
         };
-        let fence_at = grant.map(|grant| grant.fence_at);
-        if std::mem::replace(&mut self.armed_for, fence_at) != fence_at {
-            match fence_at {
-                Some(fence_at) => self.timer.arm(fence_at.0)?,
-                None => self.timer.disarm()?,
-            }
-        }
+        self.tree.set_deadline(grant.map(|grant| grant.fence_at.0))?;
         let session = &self.session;
         let status = LeaseStatus {
             term: grant.map(|grant| TermStatus {

@@ -3,8 +3,9 @@
 use std::time::Duration;
 
 use serde::Serialize;
-use tokio::sync::{mpsc, watch};
+use tokio::sync::{mpsc, oneshot, watch};
 
+use crate::api::note::AgentNote;
 use crate::lease::{Member, Reason};
 
 /// What this pod may do now.
@@ -64,7 +65,9 @@ pub(super) enum LeaseCommand {
     Resign(u64, Reason),
     Leave(Reason),
     Stopped,
-    Note(Option<&'static str>),
+    Note(AgentNote),
+    /// The sender is dropped just before the status is worked out again.
+    Refresh(oneshot::Sender<()>),
 }
 
 #[derive(Clone)]
@@ -94,6 +97,16 @@ impl LeaseHandle {
         self.until(|status| status.term.filter(|term| term.stage >= stage)).await
     }
 
+    /// Whether the term `token` is active by the clock as it is now. The status may be as old as the agent's
+    /// latest wait for a processor.
+    pub async fn is_still_active(&self, token: u64) -> bool {
+        let (done, refreshed) = oneshot::channel();
+        self.send(LeaseCommand::Refresh(done));
+        let _ = refreshed.await;
+        let status = self.status.borrow();
+        status.token() == Some(token) && status.role() == AppRole::Active
+    }
+
     pub fn resign(&self, token: u64, reason: Reason) {
         self.send(LeaseCommand::Resign(token, reason));
     }
@@ -104,8 +117,8 @@ impl LeaseHandle {
     }
 
     /// Tells the controller how far the app's start has come.
-    pub fn note(&self, word: Option<&'static str>) {
-        self.send(LeaseCommand::Note(word));
+    pub fn note(&self, note: AgentNote) {
+        self.send(LeaseCommand::Note(note));
     }
 
     /// Reports that nothing acts under `token` any more, which releases the Lease.

@@ -1,6 +1,6 @@
 //! The agent: the parent of a pod's app, which holds the Lease itself and decides when the app may act.
 //!
-//! `lease_driver` runs the lease protocol and the kernel's kill timer. `gate` or `notify` drives the app, and
+//! `lease_driver` runs the lease protocol and moves the fence. `gate` or `notify` drives the app, and
 //! talks to it through a `LeaseHandle`. All of it runs on one thread.
 
 pub mod actions;
@@ -18,7 +18,6 @@ mod probes;
 mod refusal;
 mod relay;
 mod remote;
-mod trimming;
 
 use std::ffi::OsString;
 use std::net::Ipv4Addr;
@@ -39,14 +38,13 @@ use crate::api::injection::{ModeSettings, PORT_ANNOTATION};
 use crate::lease::Admission;
 use crate::listen::{self, Audience};
 use crate::primitives::Client;
-use crate::process::{self, Tree, Worker};
+use crate::process::{Tree, Worker};
 use crate::store::{Key, KubernetesStore, Session};
 
 /// Runs `words` under the workload's Lease, and returns the container's exit code.
 pub async fn run(worker: Worker, environment: Environment, words: Vec<OsString>) -> anyhow::Result<u8> {
     let (tree, signals) = Tree::start(worker)?;
-    // A relayed connection takes two, and the usual soft limit is 1,024.
-    process::raise_descriptor_limit();
+    tree.run_commands_nicely();
     let store = Arc::new(KubernetesStore::new(environment.cluster()?)?);
     let Environment { injection, me, address, .. } = &environment;
     let taken = |port| format!("cannot listen on port {port}; move it with the annotation {PORT_ANNOTATION}");
@@ -59,7 +57,7 @@ pub async fn run(worker: Worker, environment: Environment, words: Vec<OsString>)
 
     let client = Client::new(store.clone()).with_identity(&me.name);
     let session = Session::new(store, Key::lease(&injection.workload), me.clone(), Admission::Listed);
-    let (driver, lease) = LeaseDriver::new(session, heartbeats, metrics.clone())?;
+    let (driver, lease) = LeaseDriver::new(session, heartbeats, metrics.clone(), tree.clone());
     let actions = Actions::new(tree.clone(), address.ip());
     let app = App::new(words, tree, actions, injection)?;
     let (api, calls) = local_api::router(&lease, &injection.mode);
@@ -85,9 +83,9 @@ pub async fn run(worker: Worker, environment: Environment, words: Vec<OsString>)
     let code = tokio::select! {
         biased;
         code = mode => code,
-        cause = driver.run() => Err(cause).context("cannot set the kill timer, so the app may not run"),
+        cause = driver.run() => Err(cause).context("cannot set the fence's deadline, so the app may not run"),
     };
-    // After an error the app may be alive with no kill timer, so nothing may delay the exit.
+    // After an error the app may be alive with no fence, so nothing may delay the exit.
     let code = code?;
     // The locks that the app held through the local API.
     let _ = tokio::time::timeout(RELEASE_WAIT, client.flush()).await;

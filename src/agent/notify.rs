@@ -95,6 +95,10 @@ impl Notify<'_> {
     async fn serve_terms(&self, mut calls: Calls) {
         loop {
             let token = self.lease.reached(Stage::Active).await.token;
+            if !self.lease.is_still_active(token).await {
+                self.lease.stopped(token).await;
+                continue;
+            }
             // Acknowledgements that a successful onDemote left unread would fill the queue.
             while calls.try_recv().is_ok() {}
             let term = async {

@@ -3,6 +3,7 @@
 pub mod conditions;
 pub mod injection;
 pub mod names;
+pub mod note;
 mod selector;
 mod spec;
 mod state;

@@ -13,7 +13,7 @@ use super::target::{StoreFlag, Target};
 use crate::api::injection::{ENV_NAME, ENV_TOKEN};
 use crate::clock;
 use crate::primitives::{Client, Error, Guard, Options, Standing, parse_duration};
-use crate::process::{self, Child, KillTimer, Signal, Signals, Tree};
+use crate::process::{self, Child, Signal, Signals, Tree};
 
 /// Tells a `singleton state` in the command that its name and token are those of a run, which has no state.
 pub const ENV_RUN: &str = "SINGLETON_RUN";
@@ -46,7 +46,6 @@ pub struct Guarded {
     words: Vec<OsString>,
     tree: Tree,
     signals: Signals,
-    timer: KillTimer,
 }
 
 /// How a command that had its lock to the end came to an end.
@@ -81,8 +80,8 @@ pub fn run(
             Ok(client) => client?,
             Err(failure) => return Ok(failure.report()),
         };
-        let (options, timer) = (Options::new().wait(wait).lease(lease), KillTimer::new()?);
-        let mut guarded = Guarded { client, options, target, words: command, tree, signals, timer };
+        let options = Options::new().wait(wait).lease(lease);
+        let mut guarded = Guarded { client, options, target, words: command, tree, signals };
         let code = verb(&mut guarded).await.map_or_else(Failure::report, ExitCode::from);
         guarded.client.flush().await;
         Ok(code)
@@ -95,7 +94,7 @@ impl Guarded {
         unless_stopped(&mut self.signals, work).await
     }
 
-    /// Starts the command under the kill timer. It must then be [supervised](Self::supervise).
+    /// Starts the command under the fence. It must then be [supervised](Self::supervise).
     pub fn start(
         &mut self,
         name: &str,
@@ -108,11 +107,11 @@ impl Guarded {
             prepare(
                 command.env_remove(ENV_RUN).env(ENV_NAME, name).env(ENV_TOKEN, guard.token().to_string()),
             );
-            self.timer.arm(guard.standing().borrow().grant.fence_at.0)?;
+            self.tree.set_deadline(Some(guard.standing().borrow().grant.fence_at.0))?;
             self.tree.spawn(command)
         };
         start().map_err(|cause| {
-            let _ = self.timer.disarm();
+            let _ = self.tree.set_deadline(None);
             Failure::NotStarted(self.words.first().cloned().unwrap_or_default(), cause)
         })
     }
@@ -125,7 +124,7 @@ impl Guarded {
         loop {
             let Standing { grant, .. } = *standing.borrow_and_update();
             // A timer that cannot be moved fires early, which is safe.
-            let _ = self.timer.arm(grant.fence_at.0);
+            let _ = self.tree.set_deadline(Some(grant.fence_at.0));
             tokio::select! {
                 biased;
                 () = clock::sleep_until(Some(grant.kill_at)), if !is_killing => (is_lost, is_killing) = (true, true),
@@ -145,7 +144,7 @@ impl Guarded {
                 self.tree.kill_all();
             }
         }
-        let _ = self.timer.disarm();
+        let _ = self.tree.set_deadline(None);
         // A signal to the whole process group can arrive together with the exit that it causes.
         while let Ok(signal) = self.signals.try_recv() {
             was_told_to_stop |= is_stop(signal);

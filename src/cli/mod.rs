@@ -81,7 +81,9 @@ enum Verb {
 pub fn main() -> ExitCode {
     // An error only means that a provider is installed already.
     let _ = crate::tls::provider().install_default();
-    run().unwrap_or_else(|error| {
+    let outcome = run();
+    logging::flush();
+    outcome.unwrap_or_else(|error| {
         output::warn(format!("error: {}", output::describe(&error)));
         ExitCode::FAILURE
     })

@@ -22,7 +22,7 @@ pub struct Worker {
 /// Forks, and returns in the child only. Call it once, before any thread exists.
 ///
 /// The parent relays signals and reaps orphans. When the worker ends, the parent kills whatever is left and
-/// exits with the worker's code. If a signal killed the worker, as a [`KillTimer`](super::KillTimer) does,
+/// exits with the worker's code. If a signal killed the worker, as the fence does,
 /// the code is `if_killed`, or else 128 plus the signal.
 pub fn init(if_killed: Option<u8>) -> io::Result<Worker> {
     // Signals wait until each side has its handlers.
@@ -47,9 +47,6 @@ pub fn init(if_killed: Option<u8>) -> io::Result<Worker> {
         return Ok(Worker { signals: signals::catch(nohup)?, lifeline });
     };
     drop(lifeline);
-    if is_pid_1 {
-        os::shed_code();
-    }
     let status = relay_until_exit(worker, signals::catch(nohup)?)?;
     // When PID 1 exits, the kernel kills the rest.
     while !is_pid_1 && descendants::has_children() && descendants::kill_below(Pid::this(), &inherited) {

@@ -1,18 +1,16 @@
 //! What only Linux offers.
 
-use std::os::fd::AsRawFd;
+use std::os::fd::{AsRawFd, RawFd};
 use std::os::unix::net::UnixStream;
-use std::time::Duration;
 use std::{fs, io, process};
 
 use libc::c_int;
 use nix::errno::Errno;
 use nix::sys::prctl;
-use nix::sys::signal::{SigEvent, SigevNotify, Signal};
-use nix::sys::time::TimeSpec;
-use nix::sys::timer::{Expiration, Timer, TimerSetTimeFlags};
-use nix::time::ClockId;
+use nix::sys::signal::Signal;
 use nix::unistd::Pid;
+
+pub use super::fence::Fence;
 
 /// Orphans are adopted by the main thread. The children of other threads belong to libraries that wait for
 /// them, such as a kubeconfig's credential plugin.
@@ -20,34 +18,6 @@ pub const THIS_THREAD_ONLY: c_int = libc::__WNOTHREAD;
 
 /// The same on every architecture that Kubernetes runs on, but missing from `libc` for glibc.
 const F_SETSIG: c_int = 10;
-
-/// Has the kernel kill this process at a deadline, even if it is stopped or hung. Dropping it disarms it.
-pub struct KillTimer(Timer);
-
-// SAFETY: a `timer_t` is the name of a timer of the whole process, which any thread may use.
-unsafe impl Send for KillTimer {}
-
-impl KillTimer {
-    pub fn new() -> io::Result<Self> {
-        let kill = SigEvent::new(SigevNotify::SigevSignal { signal: Signal::SIGKILL, si_value: 0 });
-        Ok(Self(Timer::new(ClockId::CLOCK_BOOTTIME, kill)?))
-    }
-
-    /// Replaces the deadline, a time on `CLOCK_BOOTTIME`. One in the past kills at once.
-    pub fn arm(&mut self, deadline: Duration) -> io::Result<()> {
-        // Zero would disarm, and too many seconds would turn negative.
-        self.set(deadline.clamp(Duration::from_nanos(1), Duration::from_secs(i32::MAX as u64)))
-    }
-
-    pub fn disarm(&mut self) -> io::Result<()> {
-        self.set(Duration::ZERO)
-    }
-
-    fn set(&mut self, time: Duration) -> io::Result<()> {
-        let once = Expiration::OneShot(TimeSpec::from_duration(time));
-        Ok(self.0.set(once, TimerSetTimeFlags::TFD_TIMER_ABSTIME)?)
-    }
-}
 
 /// Makes this process the parent of its orphaned descendants, after checking that it can find them.
 pub fn adopt_orphans() -> io::Result<()> {
@@ -60,25 +30,24 @@ pub fn adopt_orphans() -> io::Result<()> {
 
 /// Has the kernel continue this process, should it be stopped, when the socket's other end closes.
 pub fn wake_on_close(socket: &UnixStream) -> io::Result<()> {
-    let settings =
-        [(libc::F_SETOWN, Pid::this().as_raw()), (F_SETSIG, libc::SIGCONT), (libc::F_SETFL, libc::O_ASYNC)];
-    for (setting, value) in settings {
-        // SAFETY: the descriptor is open, and each of these settings takes an integer.
-        Errno::result(unsafe { libc::fcntl(socket.as_raw_fd(), setting, value) })?;
-    }
-    Ok(())
+    set_owner(socket.as_raw_fd(), Pid::this().as_raw())?;
+    signal_on_change(socket.as_raw_fd(), libc::SIGCONT)
 }
 
-/// Unmaps this program's code, so that only what runs again is resident. The pages stay in the page cache.
-pub fn shed_code() {
-    unsafe extern "C" {
-        // The linker's names for the start of the executable and the end of its code.
-        static __ehdr_start: u8;
-        static etext: u8;
-    }
-    let (start, end) = (&raw const __ehdr_start, &raw const etext);
-    // SAFETY: the range holds only pages of the file that are never written, so they come back as they were.
-    unsafe { libc::madvise(start.cast_mut().cast(), end.addr() - start.addr(), libc::MADV_DONTNEED) };
+/// Has the kernel send `signal` to the socket's owner whenever the socket's state changes.
+pub fn signal_on_change(socket: RawFd, signal: c_int) -> io::Result<()> {
+    set(socket, F_SETSIG, signal)?;
+    set(socket, libc::F_SETFL, libc::O_ASYNC | libc::O_NONBLOCK)
+}
+
+/// `owner` is a process, a negated process group, or zero for nobody.
+pub fn set_owner(socket: RawFd, owner: c_int) -> io::Result<()> {
+    set(socket, libc::F_SETOWN, owner)
+}
+
+fn set(socket: RawFd, setting: c_int, value: c_int) -> io::Result<()> {
+    // SAFETY: each of this module's settings takes an integer.
+    Ok(Errno::result(unsafe { libc::fcntl(socket, setting, value) }).map(drop)?)
 }
 
 pub fn die_with_parent() -> io::Result<()> {
@@ -97,10 +66,11 @@ pub fn sent_by_kernel(info: &libc::siginfo_t) -> bool {
 pub fn processes() -> impl Iterator<Item = (Pid, Pid)> {
     let entries = fs::read_dir("/proc").into_iter().flatten().flatten();
     let ids: Vec<i32> = entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).collect();
-    ids.into_iter().rev().filter_map(|id| {
-        let parent = parent_in(&fs::read(format!("/proc/{id}/stat")).ok()?)?;
-        Some((Pid::from_raw(id), Pid::from_raw(parent)))
-    })
+    ids.into_iter().rev().map(Pid::from_raw).filter_map(|pid| Some((pid, parent_of(pid)?)))
+}
+
+pub fn parent_of(pid: Pid) -> Option<Pid> {
+    parent_in(&fs::read(format!("/proc/{pid}/stat")).ok()?).map(Pid::from_raw)
 }
 
 /// The line is `pid (name) state parent ...`, and a name can hold any byte.

@@ -2,12 +2,12 @@
 //!
 //! ```text
 //! init          PID 1 in a pod, a subreaper elsewhere: relays signals, and outlives the worker
-//! └─ worker     the rest of this program: holds the lease, the KillTimer and the Tree
+//! └─ worker     the rest of this program: holds the lease and the Tree, with its deadline
 //!    └─ command and everything that it starts
 //! ```
 //!
-//! The kernel drops a timer's SIGKILL to PID 1, hence the two processes. Whichever of them dies first, the
-//! other kills the command's tree.
+//! At the deadline the kernel kills the worker and the command's tree. It drops such a signal to PID 1, hence
+//! the two processes. Whichever of them dies first, the other kills what is left of the tree.
 //!
 //! Call [`init`] first, then [`Tree::start`] on a current-thread runtime on the main thread. The tree takes
 //! the place of `tokio::process` and `tokio::signal`.
@@ -17,6 +17,8 @@
 
 mod descendants;
 mod descriptors;
+#[cfg(target_os = "linux")]
+mod fence;
 mod init;
 #[cfg(target_os = "linux")]
 #[path = "linux.rs"]
@@ -32,9 +34,9 @@ use std::io;
 use std::os::unix::process::ExitStatusExt;
 use std::process::{Command, ExitStatus};
 
+#[cfg(test)]
 pub use descriptors::raise_descriptor_limit;
 pub use init::{Worker, init};
-pub use os::{KillTimer, shed_code};
 pub use signals::Signal;
 pub use tree::{Child, Signals, Tree};
 

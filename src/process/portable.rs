@@ -17,9 +17,9 @@ pub const THIS_THREAD_ONLY: c_int = 0;
 const TICK: Duration = Duration::from_millis(10);
 
 /// Kills this process at a deadline, from a thread. Dropping it disarms it.
-pub struct KillTimer(mpsc::Sender<Duration>);
+pub struct Fence(mpsc::Sender<Duration>);
 
-impl KillTimer {
+impl Fence {
     pub fn new() -> io::Result<Self> {
         let (sender, deadlines) = mpsc::channel();
         thread::Builder::new().spawn(move || {
@@ -39,13 +39,25 @@ impl KillTimer {
     }
 
     /// Replaces the deadline, a time on `CLOCK_MONOTONIC`, which on macOS counts from boot.
-    pub fn arm(&mut self, deadline: Duration) -> io::Result<()> {
-        self.0.send(deadline).map_err(io::Error::other)
+    pub fn set_deadline(&mut self, deadline: Option<Duration>) -> io::Result<()> {
+        self.0.send(deadline.unwrap_or(Duration::MAX)).map_err(io::Error::other)
     }
 
-    pub fn disarm(&mut self) -> io::Result<()> {
-        self.arm(Duration::MAX)
+    pub fn weakness(&self) -> Option<&str> {
+        Some("only Linux has a timer that kills a process group")
     }
+
+    pub fn next_upkeep(&self) -> Option<Duration> {
+        None
+    }
+
+    pub fn keep_up(&mut self) {}
+
+    pub fn reserve(&self) -> ((), fn() -> io::Result<()>) {
+        ((), || Ok(()))
+    }
+
+    pub fn cover(&mut self, (): (), _: Pid, _: bool) {}
 }
 
 pub fn adopt_orphans() -> io::Result<()> {
@@ -55,8 +67,6 @@ pub fn adopt_orphans() -> io::Result<()> {
 pub fn wake_on_close(_: &UnixStream) -> io::Result<()> {
     Ok(())
 }
-
-pub fn shed_code() {}
 
 pub fn die_with_parent() -> io::Result<()> {
     Ok(())

@@ -1,10 +1,12 @@
 //! The worker's descendants.
 
 use std::collections::HashMap;
+use std::fs::File;
 use std::io;
 use std::os::unix::process::CommandExt;
 use std::process::{ChildStdout, Command, ExitStatus, Stdio};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
 
 use libc::c_int;
 use nix::sys::signal::{self, SigHandler, killpg};
@@ -12,7 +14,8 @@ use nix::unistd::Pid;
 use tokio::io::AsyncReadExt;
 use tokio::net::UnixStream;
 use tokio::net::unix::pipe;
-use tokio::sync::{mpsc, watch};
+use tokio::sync::{Notify, mpsc, watch};
+use tracing::warn;
 
 use super::descendants::{self, Reaped};
 use super::signals::{self, Signal};
@@ -35,6 +38,11 @@ struct State {
     empty: watch::Sender<bool>,
     killing: bool,
     orphaned: bool,
+    fence: os::Fence,
+    /// Told when the fence may need its upkeep sooner.
+    fence_changed: Arc<Notify>,
+    fence_weakness: watch::Sender<Option<String>>,
+    niceness: c_int,
 }
 
 /// A child of the worker.
@@ -52,41 +60,84 @@ impl Tree {
         let received = pipe::Receiver::from_owned_fd(worker.signals.into())?;
         worker.lifeline.set_nonblocking(true)?;
         let lifeline = UnixStream::from_std(worker.lifeline)?;
+        // The fence takes three for each group, and a relayed connection two. The usual soft limit is 1,024.
+        descriptors::raise_descriptor_limit();
         let state = State {
             running: HashMap::new(),
             empty: watch::Sender::new(true),
             killing: false,
             orphaned: false,
+            fence: os::Fence::new()?,
+            fence_changed: Arc::default(),
+            fence_weakness: watch::Sender::new(None),
+            niceness: 0,
         };
+        state.report_weakness();
         let tree = Self(Arc::new(Mutex::new(state)));
         let (sender, signals) = mpsc::channel(SIGNAL_BACKLOG);
         tokio::spawn(tree.clone().listen(received, lifeline, sender));
+        tokio::spawn(tree.clone().keep_up_fence());
         Ok((tree, signals))
     }
 
-    /// Starts a command, by default in the worker's process group, where it can use the terminal.
-    pub fn spawn(&self, mut command: Command) -> io::Result<Child> {
+    /// Has the kernel kill the worker and the tree at this time on the lease's clock, or never. The deadline
+    /// is in force when this returns, and one in the past kills at once.
+    pub fn set_deadline(&self, deadline: Option<Duration>) -> io::Result<()> {
         let mut state = self.state();
-        if state.killing || state.orphaned {
-            return Err(io::Error::other("the process tree is being killed"));
+        let was_armed = state.fence.next_upkeep().is_some();
+        state.fence.set_deadline(deadline)?;
+        if !was_armed {
+            state.fence_changed.notify_one();
         }
-        // SAFETY: the closure makes system calls only, which is allowed between fork and exec.
-        unsafe { command.pre_exec(prepare_child) };
-        let mut child = command.spawn()?;
-        let pid = Pid::from_raw(child.id().cast_signed());
-        let (sender, status) = watch::channel(None);
-        state.running.insert(pid, sender);
-        state.empty.send_replace(false);
-        Ok(Child { stdout: child.stdout.take(), pid, status, kill_on_drop: false })
+        state.report_weakness();
+        Ok(())
+    }
+
+    /// Why the deadline's kill needs the worker or its parent to be scheduled, if it does.
+    pub fn fence_weakness(&self) -> watch::Receiver<Option<String>> {
+        self.state().fence_weakness.subscribe()
+    }
+
+    /// Gives commands the lowest priority from now on, so that their threads cannot starve the worker. In a
+    /// container this costs them nothing, as priorities count only within its own share of the processors.
+    pub fn run_commands_nicely(&self) {
+        self.state().niceness = 19;
+    }
+
+    /// Starts a command in a process group of its own, which the fence covers whole. Only the foreground
+    /// group may read a terminal, so where there is one, it stays in the worker's.
+    pub fn spawn(&self, command: Command) -> io::Result<Child> {
+        self.spawn_in(command, File::open("/dev/tty").is_err())
     }
 
     /// Starts a hook or a probe, with no input. Dropped while it runs, it is killed with its own children.
     /// What it leaves behind by ending stays in the tree.
     pub fn spawn_side(&self, mut command: Command) -> io::Result<Child> {
-        command.stdin(Stdio::null()).process_group(0);
-        let mut child = self.spawn(command)?;
+        command.stdin(Stdio::null());
+        let mut child = self.spawn_in(command, true)?;
         child.kill_on_drop = true;
         Ok(child)
+    }
+
+    fn spawn_in(&self, mut command: Command, own_group: bool) -> io::Result<Child> {
+        let mut state = self.state();
+        if state.killing || state.orphaned {
+            return Err(io::Error::other("the process tree is being killed"));
+        }
+        if own_group {
+            command.process_group(0);
+        }
+        let ((reservation, enter_fence), niceness) = (state.fence.reserve(), state.niceness);
+        // SAFETY: the closure makes system calls only, which is allowed between fork and exec.
+        unsafe { command.pre_exec(move || enter_fence().and_then(|()| prepare_child(niceness))) };
+        let mut child = command.spawn()?;
+        let pid = Pid::from_raw(child.id().cast_signed());
+        state.fence.cover(reservation, pid, own_group);
+        state.fence_changed.notify_one();
+        let (sender, status) = watch::channel(None);
+        state.running.insert(pid, sender);
+        state.empty.send_replace(false);
+        Ok(Child { stdout: child.stdout.take(), pid, status, kill_on_drop: false })
     }
 
     /// Kills every descendant, and goes on doing so until none is left. Until then nothing can be spawned.
@@ -104,6 +155,17 @@ impl Tree {
 
     fn state(&self) -> MutexGuard<'_, State> {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    async fn keep_up_fence(self) {
+        let changed = self.state().fence_changed.clone();
+        loop {
+            let pause = self.state().fence.next_upkeep();
+            let _ = tokio::time::timeout(pause.unwrap_or(Duration::MAX), changed.notified()).await;
+            let mut state = self.state();
+            state.fence.keep_up();
+            state.report_weakness();
+        }
     }
 
     async fn listen(
@@ -159,12 +221,30 @@ impl Tree {
     }
 }
 
+impl State {
+    fn report_weakness(&self) {
+        let weakness = self.fence.weakness();
+        if self.fence_weakness.borrow().as_deref() == weakness {
+            return;
+        }
+        if let Some(cause) = weakness {
+            warn!(
+                cause,
+                "the kernel cannot kill the command by itself, so if starved it may outlive its lease"
+            );
+        }
+        self.fence_weakness.send_replace(weakness.map(Into::into));
+    }
+}
+
 /// `exec` resets the signals that the worker catches, but not those that it inherited as ignored.
-fn prepare_child() -> io::Result<()> {
+fn prepare_child(niceness: c_int) -> io::Result<()> {
     for job_control in [signal::SIGTSTP, signal::SIGTTIN, signal::SIGTTOU] {
         // SAFETY: the default action runs none of this program's code.
         unsafe { signal::signal(job_control, SigHandler::SigDfl) }?;
     }
+    // SAFETY: the call takes only an integer. Lowering one's own priority cannot fail.
+    unsafe { libc::nice(niceness) };
     descriptors::restore_limit()?;
     os::die_with_parent()
 }

@@ -1,22 +1,15 @@
-//! Every process of a case holds one output pipe, so the end of the output proves that all are gone.
+//! Signals, terminals, exit codes, and the parent and the worker standing in for each other.
 
-use std::io::{BufRead, BufReader, Write};
-use std::os::unix::process::CommandExt;
-use std::process::{Child, Command, Stdio};
-use std::sync::mpsc::{self, Receiver, RecvTimeoutError};
-use std::time::{Duration, Instant};
-use std::{env, thread};
+use std::process::Command;
+use std::time::Instant;
 
-use nix::sys::signal::{Signal, kill, killpg};
+use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 
-const PATIENCE: Duration = Duration::from_secs(20);
+use crate::run::Run;
+
 /// Leaves a child in another session, an orphan and a child that ignores SIGTERM, then names its worker.
 const SPRAWL: &str = "trap '' TERM; setsid sleep 60 & (setsid sleep 60 &); echo $PPID; sleep 60";
-
-macro_rules! named {
-    ($($case:ident,)*) => { &[$((stringify!($case), $case)),*] };
-}
 
 pub const ALL: &[(&str, fn())] = named![
     the_exit_code_is_the_commands,
@@ -33,58 +26,7 @@ pub const ALL: &[(&str, fn())] = named![
     probes_and_hooks_run_beside_the_command,
 ];
 
-struct Run {
-    child: Child,
-    lines: Receiver<String>,
-}
-
 impl Run {
-    /// Runs a shell line in which `$SUBJECT` is this program and `$SCRIPT` is `script`.
-    fn shell(line: &str, script: &str) -> Self {
-        let mut command = Command::new("sh");
-        command.args(["-c", line]).env("SUBJECT", env::current_exe().unwrap()).env("SCRIPT", script);
-        let mut child =
-            command.stdin(Stdio::piped()).stdout(Stdio::piped()).process_group(0).spawn().unwrap();
-        let output = BufReader::new(child.stdout.take().unwrap());
-        let (sender, lines) = mpsc::channel();
-        thread::spawn(move || output.lines().map_while(Result::ok).try_for_each(|line| sender.send(line)));
-        Self { child, lines }
-    }
-
-    fn supervised(script: &str) -> Self {
-        Self::shell(r#"exec env --default-signal "$SUBJECT" supervise sh -c "$SCRIPT""#, script)
-    }
-
-    fn pid(&self) -> Pid {
-        Pid::from_raw(self.child.id().cast_signed())
-    }
-
-    fn line(&self) -> String {
-        self.lines.recv_timeout(PATIENCE).unwrap().trim().to_owned()
-    }
-
-    fn printed_pid(&self) -> Pid {
-        Pid::from_raw(self.line().parse().unwrap())
-    }
-
-    fn type_in(&mut self, text: &str) {
-        self.child.stdin.as_mut().unwrap().write_all(text.as_bytes()).unwrap();
-    }
-
-    /// The rest of the output, and the exit code.
-    fn finish(mut self) -> (String, Option<i32>) {
-        let mut rest = Vec::new();
-        loop {
-            match self.lines.recv_timeout(PATIENCE) {
-                Ok(line) => rest.push(line.trim().to_owned()),
-                Err(RecvTimeoutError::Timeout) => panic!("a process is still alive after {rest:?}"),
-                Err(RecvTimeoutError::Disconnected) => {
-                    return (rest.join(" "), self.child.wait().unwrap().code());
-                }
-            }
-        }
-    }
-
     /// Sets the deadline, stops both processes, and expects everything to end on time all the same.
     fn stop_and_miss_the_deadline(self, parent: Pid, worker: Pid) {
         let start = Instant::now();
@@ -94,14 +36,6 @@ impl Run {
         kill(worker, Signal::SIGSTOP).unwrap();
         assert_eq!(self.finish(), (String::new(), Some(137)));
         assert!((1000..2000).contains(&start.elapsed().as_millis()), "ended after {:?}", start.elapsed());
-    }
-}
-
-impl Drop for Run {
-    fn drop(&mut self) {
-        if self.child.try_wait().unwrap().is_none() {
-            let _ = killpg(self.pid(), Signal::SIGKILL);
-        }
     }
 }
 

@@ -7,7 +7,7 @@ use std::time::Duration;
 use nix::time::ClockId;
 use serde_json::{Value, from_value, json};
 use singleton_operator::agent::actions::{ActionError, Actions};
-use singleton_operator::process::{self, KillTimer, Signals, Tree};
+use singleton_operator::process::{self, Signals, Tree};
 
 fn work(body: impl AsyncFnOnce(Tree, Signals) -> u8) -> ExitCode {
     let worker = process::init(None).unwrap();
@@ -18,10 +18,19 @@ fn work(body: impl AsyncFnOnce(Tree, Signals) -> u8) -> ExitCode {
     })
 }
 
-/// Runs a command as `singleton lock` does. SIGUSR2 sets a deadline one second away, and SIGALRM clears it.
+/// Runs a command as `singleton lock` does, under a deadline `DEADLINE` seconds away if that is set. SIGUSR2
+/// sets one `NEXT_DEADLINE` seconds away, or one second, and SIGALRM clears it.
 pub fn supervise(command: &[String]) -> ExitCode {
     work(async |tree, mut signals| {
-        let mut timer = KillTimer::new().unwrap();
+        let set_deadline = |seconds: Option<f64>| {
+            let now = Duration::from(ClockId::CLOCK_BOOTTIME.now().unwrap());
+            tree.set_deadline(seconds.map(|seconds| now + Duration::from_secs_f64(seconds))).unwrap();
+        };
+        let setting = |name| std::env::var(name).ok().map(|seconds| seconds.parse().unwrap());
+        set_deadline(setting("DEADLINE"));
+        if let Some(weakness) = &*tree.fence_weakness().borrow() {
+            println!("weak: {weakness}");
+        }
         let child = tree.spawn(process::command(command).unwrap()).unwrap();
         let status = loop {
             let signal = tokio::select! {
@@ -30,12 +39,10 @@ pub fn supervise(command: &[String]) -> ExitCode {
             };
             match signal.number {
                 libc::SIGUSR2 => {
-                    timer
-                        .arm(Duration::from(ClockId::CLOCK_BOOTTIME.now().unwrap()) + Duration::from_secs(1))
-                        .unwrap();
+                    set_deadline(setting("NEXT_DEADLINE").or(Some(1.0)));
                     println!("armed");
                 }
-                libc::SIGALRM => timer.disarm().unwrap(),
+                libc::SIGALRM => set_deadline(None),
                 _ => child.forward(signal),
             }
         };

@@ -92,8 +92,12 @@ const WORKLOAD_FAULTS: &[Kind] = &[
     costly(2, Family::Crash, "app exits", |lane| lane.holder().map(|pod| lane.t.exit_app(&pod.name, 1))),
     costly(2, Family::Crash, "holder killed", |lane| lane.holder().as_ref().map(Pod::kill_containers)),
     costly(1, Family::Crash, "standby killed", |lane| lane.standby().as_ref().map(Pod::kill_containers)),
-    // The second process is the one that renews. Stopping the first as well would be a frozen machine.
+    // The second process is the one that renews.
     costly(2, Family::Crash, "agent stopped", |lane| lane.pause(&lane.holder()?, 2, 1..7)),
+    costly(2, Family::Crash, "holder frozen", |lane| lane.hold_back(|process, on| process.set_frozen(on))),
+    costly(2, Family::Crash, "holder throttled", |lane| {
+        lane.hold_back(|process, on| process.set_throttled(on))
+    }),
     kind(6, Family::Network, "holder cut off", |lane| {
         lane.partition_pod(lane.holder()?, |t, pod, _| t.cut(pod))
     }),
@@ -197,6 +201,16 @@ impl<'a> Lane<'a> {
         process.signal(Signal::SIGSTOP);
         self.hold(seconds);
         process.signal(Signal::SIGCONT);
+        Some(())
+    }
+
+    /// Takes the processor from the holder's container for a while.
+    fn hold_back(&mut self, set: fn(&Process, bool) -> std::io::Result<()>) -> Option<()> {
+        let init = self.holder()?.processes().into_iter().next()?;
+        set(&init, true).ok()?;
+        self.hold(1..8);
+        // An error means that the container is gone.
+        let _ = set(&init, false);
         Some(())
     }
 

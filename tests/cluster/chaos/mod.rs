@@ -49,6 +49,7 @@ fn random_faults_never_make_two_active() {
     let seed = setting("CHAOS_SEED").unwrap_or_else(|| fastrand::u32(..).into());
     let length = secs(setting("CHAOS_SECONDS").unwrap_or(60));
     let t = Scenario::alone();
+    t.allow_slow_exits();
     t.report("chaos seed", seed);
     let apps = workloads();
     t.start_all(&apps);

@@ -53,8 +53,6 @@ impl App {
             container: json!({
                 "name": "app", "image": "localhost/test-app:scratch", "imagePullPolicy": "Never",
                 "command": ["/test-app"], "args": [],
-                // Without one, a busy host can starve the pod for longer than the margin that its kill has.
-                "resources": {"requests": {"cpu": "50m"}},
                 "env": [{"name": "TEST_JOURNAL", "value": format!("/journal/{name}.log")}],
                 "volumeMounts": [{"name": "journal", "mountPath": "/journal"}, {"name": "pod", "mountPath": "/pod"}],
             }),
@@ -75,6 +73,16 @@ impl App {
     pub fn env(mut self, name: &str, value: &str) -> Self {
         self.container["env"].as_array_mut().unwrap().push(json!({"name": name, "value": value}));
         self
+    }
+
+    /// Burns a CPU limit on many threads.
+    pub fn throttled(self, limit: &str, threads: u32) -> Self {
+        self.args(&format!("--spin {threads}")).container(json!({"resources": {"limits": {"cpu": limit}}}))
+    }
+
+    /// Starts the test app through other programs, which the image with a shell has.
+    pub fn under(self, wrapper: &[&str]) -> Self {
+        self.busybox().container(json!({"command": ([wrapper, &["/test-app"]].concat())}))
     }
 
     pub fn grace(self, seconds: u32) -> Self {

@@ -103,7 +103,18 @@ impl Journal {
     }
 
     pub fn violations(&self) -> Vec<String> {
-        let overlaps = self.entries.iter().filter(|entry| entry.event == "overlap");
+        self.violations_allowing(Duration::MAX)
+    }
+
+    /// A killed process keeps its file lock until it is scheduled. So this lets a lock pass whose owner had been
+    /// silent for `silence`. Any later act of its still counts.
+    pub fn violations_allowing(&self, silence: Duration) -> Vec<String> {
+        let was_killed = |entry: &Entry| {
+            let mut others =
+                self.terms.iter().filter(|term| term.start < entry.at && term.token != entry.token);
+            others.next_back().is_some_and(|term| entry.at.saturating_sub(term.end) > silence)
+        };
+        let overlaps = self.entries.iter().filter(|entry| entry.event == "overlap" && !was_killed(entry));
         let mut found: Vec<String> = overlaps
             .map(|entry| format!("{} started at {:?} while another process ran", entry.pod, entry.at))
             .collect();

@@ -1,7 +1,6 @@
 //! A pod's processes, as the host sees them.
 
 use std::fs;
-use std::path::PathBuf;
 
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
@@ -47,18 +46,36 @@ impl Process {
         }
     }
 
+    /// The process that started it, which for a container's first is the runtime's.
+    pub fn parent(&self) -> Self {
+        let status = fs::read_to_string(format!("/proc/{}/status", self.pid)).unwrap();
+        let pid = status.lines().find_map(|line| line.strip_prefix("PPid:")?.trim().parse().ok()).unwrap();
+        let cgroups = fs::read_to_string(format!("/proc/{pid}/cgroup")).unwrap();
+        Self { pid, inner_pid: 0, command: String::new(), cgroups }
+    }
+
     /// Freezes or thaws its whole container.
-    pub(super) fn set_frozen(&self, frozen: bool) -> std::io::Result<()> {
-        let group = |marker: &str| self.cgroups.lines().find_map(|line| Some(line.split_once(marker)?.1));
-        match (group(":freezer:"), group("0::")) {
-            (Some(group), _) => {
-                let file = PathBuf::from(format!("/sys/fs/cgroup/freezer{group}/freezer.state"));
-                fs::write(file, if frozen { "FROZEN" } else { "THAWED" })
-            }
-            (None, group) => {
-                let file = format!("/sys/fs/cgroup{}/cgroup.freeze", group.unwrap_or_default());
-                fs::write(file, if frozen { "1" } else { "0" })
-            }
+    pub fn set_frozen(&self, frozen: bool) -> std::io::Result<()> {
+        let (v1, v2) = if frozen { ("FROZEN", "1") } else { ("THAWED", "0") };
+        self.configure("freezer", ("freezer.state", v1), ("cgroup.freeze", v2))
+    }
+
+    /// Limits its container to a thousandth of a core, in slices a second apart, or lifts the limit.
+    pub fn set_throttled(&self, throttled: bool) -> std::io::Result<()> {
+        let (v1, v2) = if throttled { ("1000", "1000 1000000") } else { ("-1", "max") };
+        self.configure("cpu", ("cpu.cfs_period_us", "1000000"), ("cpu.max", v2))?;
+        self.configure("cpu", ("cpu.cfs_quota_us", v1), ("cpu.max", v2))
+    }
+
+    /// Writes a file of its container's cgroup: one for cgroup v1, the other for v2.
+    fn configure(&self, controller: &str, v1: (&str, &str), v2: (&str, &str)) -> std::io::Result<()> {
+        let group = |controller: &str| {
+            let mut lines = self.cgroups.lines().filter_map(|line| line.split_once(':')?.1.split_once(':'));
+            lines.find(|(controllers, _)| controllers.split(',').any(|it| it == controller)).map(|it| it.1)
+        };
+        match group(controller) {
+            Some(group) => fs::write(format!("/sys/fs/cgroup/{controller}{group}/{}", v1.0), v1.1),
+            None => fs::write(format!("/sys/fs/cgroup{}/{}", group("").unwrap_or_default(), v2.0), v2.1),
         }
     }
 }

@@ -17,7 +17,7 @@ use super::faults::Undo;
 use super::journal::Journals;
 use super::pods::PodWatch;
 use super::pool::{Need, Place};
-use super::{Journal, wait_for};
+use super::{Journal, millis, wait_for};
 
 /// A namespace on a cluster. When it goes out of scope it checks that no two terms overlapped, that tokens
 /// only grew and that no two pods of an app were labelled active; then it undoes the faults and cleans up.
@@ -33,6 +33,7 @@ pub struct Scenario {
     pub(super) undo: Mutex<Vec<Undo>>,
     check_terms: AtomicBool,
     check_labels: AtomicBool,
+    starves_pods: AtomicBool,
     began: Instant,
     runtime: Runtime,
     pub(super) place: Place,
@@ -85,6 +86,7 @@ impl Scenario {
             undo: Mutex::default(),
             check_terms: true.into(),
             check_labels: true.into(),
+            starves_pods: false.into(),
             began: Instant::now(),
             namespace,
             directory,
@@ -106,9 +108,14 @@ impl Scenario {
         self.journals.read(app)
     }
 
-    /// For `RoutingOnly`, frozen containers and pods without the agent, where terms may overlap.
+    /// For `RoutingOnly` and pods without the agent, where terms may overlap.
     pub fn allow_overlap(&self) {
         self.check_terms.store(false, Ordering::Relaxed);
+    }
+
+    /// For a test that starves or freezes pods, where a process can be killed long before it is gone.
+    pub fn allow_slow_exits(&self) {
+        self.starves_pods.store(true, Ordering::Relaxed);
     }
 
     /// For a test that labels a second pod by hand.
@@ -127,7 +134,9 @@ impl Scenario {
     pub fn violations(&self) -> Vec<String> {
         let mut violations = Vec::new();
         if self.check_terms.load(Ordering::Relaxed) {
-            violations.extend(self.journals.apps().iter().flat_map(|app| self.journal(app).violations()));
+            let silence = if self.starves_pods.load(Ordering::Relaxed) { millis(100) } else { Duration::MAX };
+            let of_app = |app: &String| self.journal(app).violations_allowing(silence);
+            violations.extend(self.journals.apps().iter().flat_map(of_app));
         }
         if self.check_labels.load(Ordering::Relaxed) {
             violations.extend(self.watch.violations());
