@@ -427,6 +427,10 @@ spec:
                 minimum: 0.0
                 nullable: true
                 type: integer
+              weakFence:
+                description: "Gate and Notify: why the active pod's kernel cannot kill the app by itself. A starved or frozen app may then outlive its Lease."
+                nullable: true
+                type: string
               witnesses:
                 description: "Gate and Notify: the standbys that answer the holder's heartbeats."
                 items:

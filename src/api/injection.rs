@@ -32,11 +32,6 @@ pub const ENV_NAME: &str = "SINGLETON_NAME";
 pub const ENV_API: &str = "SINGLETON_API";
 pub const ENV_TOKEN: &str = "SINGLETON_TOKEN";
 
-/// A holder's note while its app is within its startup probe or delay: it gets no traffic, and is not judged.
-pub const NOTE_STARTING: &str = "starting";
-/// A holder's note from then until its app has first been ready: it is not judged.
-pub const NOTE_WARMING: &str = "warming";
-
 pub const FORMAT: u32 = 1;
 
 /// The name of the Role, RoleBinding and Secret that the controller keeps for a workload's agents.

@@ -42,6 +42,10 @@ pub struct SingletonWorkloadStatus {
     /// Gate and Notify: how long the holder could run if the API server went away now.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub outage_tolerance: Option<GoDuration>,
+    /// Gate and Notify: why the active pod's kernel cannot kill the app by itself. A starved or frozen app
+    /// may then outlive its Lease.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub weak_fence: Option<String>,
     /// The latest changes of the active pod, newest first. At most 5.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 5))]

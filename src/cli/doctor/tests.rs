@@ -35,7 +35,7 @@ fn pod(name: &str, node: &str, patch: &Value) -> Option<LivePod> {
             "labels": {"app": "w", "singleton.rs/workload": "w", "pod-template-hash": name},
         },
         "spec": {"nodeName": node, "containers": [
-            {"name": "app", "command": [injection::BINARY], "ports": ports, "resources": {"requests": {"cpu": "50m"}}},
+            {"name": "app", "command": [injection::BINARY], "ports": ports},
             {"name": "sidecar", "ports": [{"containerPort": 9000}]},
         ]},
         "status": {"phase": "Running", "conditions": [{"type": "Ready", "status": "True", "lastTransitionTime": EARLY}]},
@@ -121,12 +121,6 @@ fn a_service_account_shared_with_another_workload_is_pointed_out() {
     };
     assert_eq!(diagnose(other("default")), "Warning SharedAccount");
     assert_eq!(diagnose(other("x")), "");
-}
-
-#[test]
-fn a_guarded_container_needs_a_cpu_request() {
-    let containers = json!([{"name": "app", "command": [injection::BINARY]}]);
-    assert_eq!(diagnose(json!({"b": {"spec": {"containers": containers}}})), "Warning NoCpuRequest");
 }
 
 #[test]

@@ -12,7 +12,6 @@ use kube::core::{Selector, SelectorExt};
 use super::Level::{Error, Warning};
 use super::{Report, some_of};
 use crate::api::conditions::{BLOCKED, READY, Reason, SERVICE_ROUTED};
-use crate::api::injection::Injection;
 use crate::api::{SingletonWorkload, SingletonWorkloadStatus, names};
 use crate::controller::PodView;
 
@@ -71,7 +70,7 @@ impl<'a> Patient<'a> {
         self.check_standbys(report);
         self.check_witnesses(now, report);
         self.check_accounts(report);
-        self.check_cpu(report);
+        self.check_fence(report);
     }
 
     fn check_guards(&self, report: &mut Report) {
@@ -157,21 +156,15 @@ impl<'a> Patient<'a> {
         }
     }
 
-    /// Even the kernel's kill waits until the process is scheduled.
-    fn check_cpu(&self, report: &mut Report) {
-        let lacks_request = |pod: &&LivePod| {
-            let Some((injection, spec)) = Injection::of(&pod.pod).zip(pod.pod.spec.as_ref()) else {
-                return false;
-            };
-            let guarded = spec.containers.iter().filter(|container| container.name == injection.container);
-            let resources = guarded.flat_map(|container| &container.resources).chain(&spec.resources);
-            !resources.flat_map(|resources| &resources.requests).any(|requests| requests.contains_key("cpu"))
-        };
-        let starvable: Vec<_> = self.pods.iter().copied().filter(lacks_request).collect();
-        if !starvable.is_empty() {
-            let problem =
-                format!("on a busy node, these pods may not be stopped in time: {}", listed(starvable));
-            report.add(Warning, "NoCpuRequest", problem, "give the guarded container a CPU request");
+    fn check_fence(&self, report: &mut Report) {
+        if let Some(cause) = &self.status.weak_fence {
+            let problem = format!("a starved or frozen app may outlive its Lease, as {cause}");
+            report.add(
+                Warning,
+                "WeakFence",
+                problem,
+                "run the pods on Linux 5.4 or later, outside a sandbox",
+            );
         }
     }
 

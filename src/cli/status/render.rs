@@ -75,6 +75,7 @@ impl Entry {
         let Some(spec) = &self.spec else { return Vec::new() };
         let status = &self.status;
         let exclusion = match (spec.mode, spec.fencing()) {
+            _ if status.weak_fence.is_some() => "weakened: a starved or frozen app may outlive its Lease",
             (Mode::Gate, _) => "never two processes",
             (Mode::Label, Fencing::RoutingOnly) => "none: the label moves at once, and two pods may act",
             _ => "never two pods that were told they are active",

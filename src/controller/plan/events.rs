@@ -33,6 +33,10 @@ pub fn between(old: &Status, new: &Status) -> Vec<StatusEvent> {
         normal("Unblocked", format!("no longer blocked by {}", blocked.reason));
     }
 
+    if let Some(cause) = new.weak_fence.as_ref().filter(|_| old.weak_fence.is_none()) {
+        let message = format!("a starved or frozen app may outlive its Lease, as {cause}");
+        events.push(StatusEvent { warning: true, reason: "WeakFence".into(), message });
+    }
     for condition in &new.conditions {
         let is = |reasons: &[Reason]| reasons.iter().any(|reason| reason.to_string() == condition.reason);
         let warning = match (condition.type_.as_str(), condition.status == "True") {

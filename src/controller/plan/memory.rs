@@ -2,10 +2,9 @@
 
 use std::time::Duration;
 
-use super::has_note;
 use super::marks::{is_labelled_for, is_stamped_for};
-use crate::api::injection::{NOTE_STARTING, NOTE_WARMING};
 use crate::api::names;
+use crate::api::note::AgentNote;
 use crate::controller::observe::Snapshot;
 use crate::lease::{Holder, Moment, Record, RenewalClock};
 
@@ -55,7 +54,7 @@ impl Memory {
         }
         let Some(pod) = seen.holder_pod(record) else { return };
         let since = |known: Option<Moment>, holds: bool| holds.then(|| known.unwrap_or(now));
-        let is_excused = has_note(record, NOTE_STARTING) || has_note(record, NOTE_WARMING);
+        let is_excused = AgentNote::of(record).starting || AgentNote::of(record).warming;
         let is_demoting = is_stamped_for(pod, record) && pod.marks.has_role(names::DEMOTING);
         self.term.unready_since = since(self.term.unready_since, !pod.ready && !is_excused);
         self.term.terminating_since = since(self.term.terminating_since, pod.terminating());

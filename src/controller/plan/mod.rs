@@ -171,8 +171,3 @@ fn edit_workload(
 fn is_idle(record: &Record) -> bool {
     record.holder == Holder::Free && record.line.is_empty()
 }
-
-/// Whether the holder's agent says this of its app.
-fn has_note(record: &Record, word: &str) -> bool {
-    record.note.as_ref().is_some_and(|note| note[word] == true)
-}

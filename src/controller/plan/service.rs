@@ -10,9 +10,9 @@ use k8s_openapi::api::discovery::v1::{Endpoint, EndpointConditions, EndpointPort
 use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 use kube::ResourceExt;
 
-use super::{FollowUp, Inputs, RECHECK, Write, has_note};
+use super::{FollowUp, Inputs, RECHECK, Write};
 use crate::api::conditions::{Finding, Reason};
-use crate::api::injection::NOTE_STARTING;
+use crate::api::note::AgentNote;
 use crate::controller::observe::{FAMILIES, PodView, Route, ServiceView};
 use crate::lease::{Holder, Record};
 
@@ -107,7 +107,7 @@ fn route(
         if let Some(kept) = kept.filter(|_| pod.terminating() || record.step_down_request().is_some()) {
             return Some(kept.clone());
         }
-        let serving = pod.ready && !has_note(record, NOTE_STARTING);
+        let serving = pod.ready && !AgentNote::of(record).starting;
         let ready = Some(serving || service.publishes_unready);
         Some(Endpoint {
             addresses,

@@ -6,11 +6,11 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use k8s_openapi::jiff::Timestamp;
 use kube::ResourceExt;
 
-use super::{FollowUp, Inputs, RECHECK, StatusEvent, Write, events, has_note, lease, line};
+use super::{FollowUp, Inputs, RECHECK, StatusEvent, Write, events, lease, line};
 use crate::api::conditions::{
     BLOCKED, Finding, PROGRESSING, READY, Reason, SERVICE_ROUTED, Setter, whole_seconds,
 };
-use crate::api::injection::NOTE_STARTING;
+use crate::api::note::AgentNote;
 use crate::api::{Handoff, SingletonWorkloadStatus as Status, names};
 use crate::lease::Record;
 
@@ -76,6 +76,7 @@ fn describe(inputs: &Inputs, record: &Record, mut status: Status) -> Status {
     status.line = standbys.iter().take(Status::MAX_LINE).map(|pod| pod.name.clone()).collect();
     status.witnesses = witnesses.take(Status::MAX_LINE).collect();
     status.failover_time = terms.map(|terms| terms.takeover().into());
+    status.weak_fence = terms.and_then(|_| AgentNote::of(record).weak_fence);
     status.outage_tolerance = terms.map(|terms| terms.duration.into());
 
     let span = |gap: u64| Duration::from_millis(gap.min(u32::MAX.into())).into();
@@ -115,7 +116,7 @@ fn readiness(inputs: &Inputs, record: Option<&Record>, obstacle: Option<&Finding
     if let Some(finding) = obstacle {
         return finding.clone();
     }
-    let starting = record.is_some_and(|record| has_note(record, NOTE_STARTING));
+    let starting = record.is_some_and(|record| AgentNote::of(record).starting);
     match record.and_then(|record| inputs.holder_pod(record)) {
         _ if inputs.suspended() => Reason::Suspended.because("spec.suspend is true, so nobody is active"),
         Some(pod) if !pod.marks.labelled_active() => {

@@ -63,11 +63,10 @@ fn doctor_finds_each_mistake_in_a_workload() {
 
     // Pods that no node takes are enough for the rest.
     let unplaced = json!({"nodeSelector": {"no": "node"}});
-    let other = App::gate("other").pod(unplaced.clone()).container(json!({"resources": null}));
+    let other = App::gate("other").pod(unplaced.clone());
     t.create("sw", &other.workload_manifest());
     t.create("pod", &other.pod_manifest(&t, "other"));
     wait_finding(&user, "other", "error NotReady");
-    wait_finding(&user, "other", "warning NoCpuRequest");
     wait_finding(&user, "web", "warning SharedAccount");
     let unguarded = web.pod(unplaced).metadata(json!({"labels": {"singleton.rs/workload": null}}));
     t.create("pod", &unguarded.pod_manifest(&t, "unguarded"));

@@ -197,3 +197,12 @@ fn a_deleted_workload_keeps_its_finalizer_until_the_holder_has_released() {
     assert_eq!(bench.seen.workload.metadata.finalizers, Some(Vec::new()));
     assert!(bench.seen.lease.as_ref().unwrap().owner.is_some() && bench.labelled().is_empty());
 }
+
+#[test]
+fn a_weak_fence_shows_in_the_status_and_is_announced() {
+    let mut bench = Bench::active(Mode::Gate, &["a", "b"]);
+    let record = Record { note: Some(serde_json::json!({"weakFence": "why"})), ..bench.record().successor() };
+    bench.store(record);
+    let [Write::Status(status, events)] = &bench.after(0).concat()[..] else { panic!("no status alone") };
+    assert_eq!((status.weak_fence.as_deref(), &*events[0].reason), (Some("why"), "WeakFence"));
+}
