@@ -33,6 +33,7 @@ impl Environment {
             uid: variable(injection::ENV_POD_UID)?,
             node: variable(injection::ENV_NODE_NAME)?,
             address: Some(address),
+            key: None,
         };
         Ok(Self { injection, namespace: variable(injection::ENV_NAMESPACE)?, me, address })
     }

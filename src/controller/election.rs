@@ -10,7 +10,8 @@ use super::Metrics;
 use crate::lease::{Admission, Reason, Role};
 use crate::store::Session;
 
-pub const ADMISSION: Admission = Admission::Queue { duration: Duration::from_secs(8) };
+/// Long enough for writes that take 3 s.
+pub const ADMISSION: Admission = Admission::Queue { duration: Duration::from_secs(9) };
 /// How long a replica that is shutting down tries to pass the Lease on.
 const RELEASE_TIMEOUT: Duration = Duration::from_secs(2);
 

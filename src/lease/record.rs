@@ -37,6 +37,9 @@ pub struct Record {
     /// Who may claim, in order.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub line: Vec<Member>,
+    /// A replica of the operator that the holder may list as a witness. It never claims.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub operator: Option<Member>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub step_down: Option<StepDown>,
     /// What holders should base their terms on.
@@ -78,6 +81,9 @@ pub struct Member {
     /// Where it answers heartbeats.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub address: Option<SocketAddr>,
+    /// The public key from which a holder and a replica of the operator derive the key for their packets.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub key: Option<String>,
 }
 
 /// How long others must wait for the holder.
@@ -170,6 +176,7 @@ impl Record {
             renewal: 0,
             terms: Terms::plain(timings.lease_duration),
             line: Vec::new(),
+            operator: None,
             step_down: None,
             timings,
             note: None,

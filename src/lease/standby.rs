@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::{Holder, Member, Moment, Packet, PacketKind, Reason, Record, RenewalClock};
+use super::{Holder, Member, Moment, Packet, PacketKind, Reason, Record, RenewalClock, Terms};
 
 /// What a dead first witness adds to a failover.
 const WITNESS_STEP: Duration = Duration::from_millis(200);
@@ -76,6 +76,14 @@ impl Standby {
         rivals.retain(|member| record.terms.witnesses.contains(&member.uid));
         let as_witness = turn(self.last_sign_of_life() + record.terms.failover, &rivals, WITNESS_STEP);
         as_standby.into_iter().chain(as_witness).chain(as_successor).min()
+    }
+
+    /// When this member frees the record, if it is a witness. Any other witness gets to claim first.
+    pub fn expire_at(&self, record: &Record, me: &Member) -> Option<Moment> {
+        let Terms { witnesses, failover, .. } = &record.terms;
+        let others = witnesses.iter().filter(|uid| **uid != me.uid).count();
+        let silent_at = self.last_sign_of_life() + *failover;
+        witnesses.contains(&me.uid).then_some(silent_at + wait_behind(others.try_into().ok()?, WITNESS_STEP))
     }
 
     /// Returns whether this is news.

@@ -43,6 +43,8 @@ pub(super) struct Term {
     witness_set: WitnessSet,
     /// Whether any standby has answered, so that packets are known to pass.
     heard: bool,
+    /// How long the store took to acknowledge the latest write.
+    pub write_time: Duration,
     /// How long nobody acted before this term.
     pub gap_ms: Option<u64>,
     pub ending: Option<Reason>,
@@ -60,6 +62,7 @@ impl Term {
             renewals: 0,
             witness_set: WitnessSet::default(),
             heard: false,
+            write_time: Duration::ZERO,
             gap_ms,
             ending: None,
             lost: None,
@@ -139,9 +142,12 @@ impl Term {
             self.ending.get_or_insert(request.reason);
         }
         let mut standbys = record.succession();
-        standbys.retain(|member| member.uid != me.uid && !record.timings.outage_tolerance.is_zero());
+        let wants_witnesses = !record.timings.outage_tolerance.is_zero();
+        standbys.retain(|member| member.uid != me.uid && wants_witnesses);
+        let operator = record.operator.as_ref().filter(|_| wants_witnesses);
         let listed: Vec<_> = self.writes().flat_map(|write| write.terms.witnesses.clone()).collect();
-        self.witness_set.select(now, &standbys, &me.node, |uid| listed.iter().any(|listed| listed == uid));
+        self.witness_set
+            .select(now, &standbys, operator, &me.node, |uid| listed.iter().any(|listed| listed == uid));
     }
 
     /// Renewal `number` is in the store. Earlier ones were for older versions, and can no longer commit.
@@ -163,7 +169,11 @@ impl Term {
         let witnesses = self.witness_set.promising(now, timings.failover_time);
         if !witnesses.is_empty() {
             Terms { duration: timings.longest(), witnesses, failover: timings.failover_time }
-        } else if record.line.iter().all(|member| member.uid == me.uid) {
+        } else if record.line.iter().all(|member| member.uid == me.uid)
+            || !self.acknowledged.terms.witnesses.is_empty()
+        {
+            // After a strike, the short lease follows once this is acknowledged. Were it left in doubt by an outage, it would
+            // stop a holder whose witness has come back.
             Terms::plain(timings.longest())
         } else {
             Terms::plain(timings.lease_duration)
@@ -180,10 +190,12 @@ impl Term {
         *sent + (terms.duration / 5).max(plain.min(terms.duration) / 3)
     }
 
-    /// How long to wait for the answer to a renewal: a swallowed strike must leave time for another.
-    pub fn renewal_timeout(&self, wanted: &Terms, plain: Duration) -> Duration {
-        let current = &self.acknowledged.terms;
-        (if current == wanted { plain } else { plain.min(current.takeover()) }) / 4
+    /// The shorter time-out for the first strike of a silent witness, which must leave time for a second in case it
+    /// is swallowed. A store that is known to be slow needs all of the time for one.
+    pub fn strike_timeout(&self, now: Moment) -> Option<Duration> {
+        let Terms { witnesses, failover, .. } = &self.acknowledged.terms;
+        let is_urgent = self.unresolved.is_empty() && self.witness_set.any_silent(witnesses, now, *failover);
+        Some(*failover / 4).filter(|timeout| is_urgent && self.write_time < *timeout / 2)
     }
 
     /// Counts a renewal as possibly stored from now on, and returns its number.

@@ -1,4 +1,4 @@
-//! The standbys that a holder sends heartbeats to, and what they have promised.
+//! The standbys and the operator replica that a holder sends heartbeats to, and what they have promised.
 
 use std::net::SocketAddr;
 use std::time::Duration;
@@ -21,7 +21,8 @@ struct Peer {
     uid: String,
     address: SocketAddr,
     run: u64,
-    /// False once it has left the line.
+    is_operator: bool,
+    /// False once the record names it no longer.
     eligible: bool,
     leaving: bool,
     joined: Moment,
@@ -33,20 +34,33 @@ struct Peer {
 }
 
 impl WitnessSet {
-    /// Selects the head of `standbys`, away from `node` where possible. Members that are `listed` keep their
-    /// place, because the holder's time depends on them until a write that strikes them is acknowledged.
-    pub fn select(&mut self, now: Moment, standbys: &[&Member], node: &str, listed: impl Fn(&str) -> bool) {
+    /// Selects the head of `standbys`, away from `node` where possible, and the `operator`. Members that are
+    /// `listed` keep their place, because the holder's time depends on them until a write that strikes them is
+    /// acknowledged.
+    pub fn select(
+        &mut self,
+        now: Moment,
+        standbys: &[&Member],
+        operator: Option<&Member>,
+        node: &str,
+        listed: impl Fn(&str) -> bool,
+    ) {
         let reachable = || standbys.iter().filter_map(|member| Some((*member, member.address?)));
         let spread = reachable().any(|(member, _)| member.node != node);
         let wanted = reachable().filter(|(member, _)| !spread || member.node != node).take(MAX_WITNESSES);
         let mut previous = std::mem::take(&mut self.peers);
-        for (member, address) in wanted {
+        for (member, address) in wanted.chain(operator.and_then(|member| Some((member, member.address?)))) {
             let known = previous.iter().position(|peer| peer.uid == member.uid).map(|at| previous.remove(at));
-            self.peers.push(Peer { address, ..known.unwrap_or_else(|| Peer::new(member, address, now)) });
+            let is_operator = operator == Some(member);
+            self.peers.push(Peer {
+                address,
+                is_operator,
+                ..known.unwrap_or_else(|| Peer::new(member, address, now))
+            });
         }
         self.peers.extend(previous.into_iter().filter(|peer| listed(&peer.uid)));
         for peer in &mut self.peers {
-            peer.eligible = standbys.iter().any(|member| member.uid == peer.uid);
+            peer.eligible = standbys.iter().chain(&operator).any(|member| member.uid == peer.uid);
         }
     }
 
@@ -82,9 +96,16 @@ impl WitnessSet {
     pub fn promising(&self, now: Moment, failover: Duration) -> Vec<String> {
         let fresh = |peer: &Peer| Some(now) < peer.silent_at(failover);
         let promising = self.peers.iter().filter(|peer| peer.eligible && !peer.leaving && fresh(peer));
-        let mut uids: Vec<_> = promising.take(MAX_WITNESSES).map(|peer| peer.uid.clone()).collect();
+        let (operator, standbys): (Vec<_>, Vec<_>) = promising.partition(|peer| peer.is_operator);
+        let mut uids: Vec<_> =
+            standbys.iter().take(MAX_WITNESSES).chain(&operator).map(|peer| peer.uid.clone()).collect();
         uids.sort();
         uids
+    }
+
+    /// Whether any of these members has fallen silent.
+    pub fn any_silent(&self, uids: &[String], now: Moment, failover: Duration) -> bool {
+        self.peers.iter().any(|peer| uids.contains(&peer.uid) && peer.silent_at(failover) <= Some(now))
     }
 
     /// The oldest of these members' latest promises, or `None` if one has made none.
@@ -99,6 +120,7 @@ impl Peer {
             uid: member.uid.clone(),
             address,
             run: 0,
+            is_operator: false,
             eligible: true,
             leaving: false,
             joined: now,

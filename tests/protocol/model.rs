@@ -72,6 +72,8 @@ struct State {
 struct Bounds {
     admission: Admission,
     pods: usize,
+    /// Whether the last pod is a replica of the operator, and the only one that the holder can reach.
+    has_operator: bool,
     /// Ticks without faults, before those that are explored.
     warm_up: u64,
     ticks: u64,
@@ -252,6 +254,10 @@ impl Model for Bounds {
             last_token: 0,
             token_fell: false,
         };
+        if self.has_operator {
+            state.controller.operator = state.controller.line.pop();
+            state.controller.line[1..].iter_mut().for_each(|standby| standby.address = None);
+        }
         while state.tick < self.warm_up || !state.flying.is_empty() {
             let step = if state.flying.is_empty() { Step::Tick } else { Step::Deliver };
             self.apply(&mut state, step);
@@ -310,8 +316,12 @@ impl Model for Bounds {
 }
 
 fn explore(admission: Admission, pods: usize, warm_up: u64, ticks: u64) {
+    explore_with(admission, pods, false, warm_up, ticks);
+}
+
+fn explore_with(admission: Admission, pods: usize, has_operator: bool, warm_up: u64, ticks: u64) {
     let faults = setting("FAULTS").unwrap_or(FAULTS_IN_CI);
-    let checker = Bounds { admission, pods, warm_up, ticks, faults }.checker();
+    let checker = Bounds { admission, pods, has_operator, warm_up, ticks, faults }.checker();
     let checker = checker.finish_when(HasDiscoveries::AnyFailures).spawn_dfs().join();
     let states = checker.unique_state_count();
     println!("{admission:?}, {pods} pods, {warm_up} + {ticks} ticks, {faults} faults: {states} states");
@@ -331,6 +341,12 @@ fn a_holder_and_its_witness() {
 #[test]
 fn a_holder_and_two_witnesses() {
     explore(Admission::Listed, 3, 2, 5);
+}
+
+/// The run ends before the record's duration does, so only the operator's release can let the other pod in.
+#[test]
+fn a_holder_the_operator_and_a_replacement() {
+    explore_with(Admission::Listed, 3, true, 3, 4);
 }
 
 #[test]

@@ -29,6 +29,7 @@ pub fn member(slot: usize, generation: u64) -> Member {
         uid: format!("p{slot}.{generation}"),
         node: format!("n{slot}"),
         address: Some(SocketAddr::from(([127, 0, 0, 1], slot as u16))),
+        key: None,
     }
 }
 
@@ -138,6 +139,7 @@ impl Register {
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Controller {
     pub line: Vec<Member>,
+    pub operator: Option<Member>,
     pub timings: Timings,
     pub step_down: Option<StepDown>,
     /// The uids of pods that their kubelet reports ended.
@@ -154,6 +156,7 @@ impl Controller {
         let (ended, longest) = (Vec::new(), Duration::ZERO);
         Self {
             line,
+            operator: None,
             timings,
             step_down: None,
             ended,
@@ -183,8 +186,8 @@ impl Controller {
                 self.step_down.take_if(|request| request.token != record.token);
                 if record.holder != Holder::Free && (ended || renewal_clock.vacant_at(record) <= now) {
                     record.released(Reason::Expired, wall_ms)
-                } else if (&record.line, record.timings, &record.step_down)
-                    == (&self.line, self.timings, &self.step_down)
+                } else if (&record.line, &record.operator, record.timings, &record.step_down)
+                    == (&self.line, &self.operator, self.timings, &self.step_down)
                 {
                     return None;
                 } else {
@@ -193,6 +196,7 @@ impl Controller {
             }
         };
         (next.line, next.timings, next.step_down) = (self.line.clone(), self.timings, self.step_down.clone());
+        next.operator.clone_from(&self.operator);
         Some(Request::Write { expected: store.version().cloned(), record: Box::new(next), timeout: secs(1) })
     }
 }

@@ -107,7 +107,7 @@ fn random_faults_never_make_two_active_and_always_end_with_one() {
     }
 }
 
-/// Every fourth seed is a queue.
+/// Every fourth seed is a queue, and another has a replica of the operator as a witness.
 fn simulate(seed: u64, tracing: bool) -> Totals {
     let mut rng = Rng::with_seed(seed);
     let timings = any_timings(&mut rng);
@@ -115,6 +115,9 @@ fn simulate(seed: u64, tracing: bool) -> Totals {
     let admission = if seed % 4 == 3 { queue } else { Admission::Listed };
     let mut world = World::new(rng.u64(..), pick(&mut rng, &[1, 2, 2, 3, 3, 4]), admission, timings);
     (world.tracing, world.hints_only) = (tracing, admission == queue && rng.bool());
+    if seed % 4 == 2 && world.pods.len() > 1 {
+        world.make_operator(world.pods.len() - 1);
+    }
     let skew = pick(&mut rng, &[0, 0, 1000, 600_000]);
     for slot in 0..world.pods.len() {
         world.pods[slot].clock = Clock { wall: WALL + rng.u64(..=skew), ..any_clock(&mut rng) };
@@ -173,8 +176,9 @@ fn inflict(world: &mut World, fault: Fault, rng: &mut Rng) {
         }
         Fault::StepDown => world.request_step_down(rng.bool().then_some(slot)),
         Fault::ChangeLine => {
-            let members = world.pods.iter().map(|pod| pod.member.clone());
-            world.controller.line = members.filter(|_| rng.u8(..4) > 0).collect();
+            world.list_everyone();
+            world.controller.line.retain(|_| rng.u8(..4) > 0);
+            world.controller.operator.take_if(|_| rng.u8(..4) == 0);
             rng.shuffle(&mut world.controller.line);
         }
         Fault::ChangeTimings => world.controller.timings = any_timings(rng),
@@ -189,7 +193,7 @@ fn inflict(world: &mut World, fault: Fault, rng: &mut Rng) {
 fn recover(world: &mut World) -> Duration {
     world.trace(format_args!("THE FAULTS END"));
     world.mend_all();
-    world.controller.line = world.pods.iter().map(|pod| pod.member.clone()).collect();
+    world.list_everyone();
     if world.store.content == Observation::Unreadable {
         world.delete_record();
     }

@@ -97,5 +97,6 @@ pub fn listing(pod: &PodView) -> lease::Member {
         uid: pod.uid.clone(),
         node: pod.node.clone().unwrap_or_default(),
         address: address.map(|(address, agent)| SocketAddr::new(*address, agent.port)),
+        key: None,
     }
 }

@@ -23,7 +23,8 @@ const SUCCESSOR_WAIT: Duration = Duration::from_millis(25);
 /// How a member gets into the line.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Admission {
-    /// A controller creates the record and writes the line and the timings.
+    /// A controller creates the record and writes the line and the timings. A witness that is not in the line,
+    /// such as a replica of the operator, frees the record where another would claim it.
     Listed,
     /// Members create the record and queue in arrival order, and hold it for `duration` at a time.
     Queue { duration: Duration },

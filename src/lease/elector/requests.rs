@@ -42,6 +42,8 @@ pub(super) enum Intent {
     Claim,
     Renew(Terms),
     Release,
+    /// Free the record of a silent holder, as a witness that may not claim it.
+    Expire,
     Enqueue,
     Dequeue,
     /// Replace a lost record with one whose holder is unknown.
@@ -68,7 +70,7 @@ impl Elector {
     pub fn poll_request(&mut self, now: Moment, wall_ms: u64) -> Option<Request> {
         self.check_time(now);
         let (_, intent) = self.next_request(now).filter(|(at, _)| *at <= now)?;
-        let timeout = self.timeout(&intent);
+        let timeout = self.timeout(&intent, now);
         let record = self.draft(&intent, now, wall_ms);
         if record.is_none() && intent != Intent::Read {
             self.retry_at = now + SLOWEST_RETRY;
@@ -172,9 +174,11 @@ impl Elector {
         if record.member().is_some_and(|holder| holder.uid == self.me.uid) {
             // We run nothing, and neither does an earlier run of this member.
             Some((self.release_at, Intent::Release))
+        } else if !(queue || (wanting && standby.is_listed())) {
+            standby.expire_at(record, &self.me).map(|at| (at, Intent::Expire))
         } else if !wanting {
-            (queue && standby.is_listed()).then_some((now, Intent::Dequeue))
-        } else if !queue || standby.is_listed() {
+            standby.is_listed().then_some((now, Intent::Dequeue))
+        } else if standby.is_listed() {
             let step = if queue { QUEUE_STEP } else { LINE_STEP };
             standby.claim_at(record, &self.me, step).map(|at| (at, Intent::Claim))
         } else if record.line.is_empty() && standby.vacant_at(record) <= now {
@@ -187,12 +191,13 @@ impl Elector {
         }
     }
 
-    fn timeout(&self, intent: &Intent) -> Duration {
+    fn timeout(&self, intent: &Intent, now: Moment) -> Duration {
         let Some(timings) = self.view.as_ref().and(self.timings()) else { return FIRST_READ_TIMEOUT };
-        match (intent, &self.term) {
-            (Intent::Renew(terms), Some(term)) => term.renewal_timeout(terms, timings.lease_duration),
-            _ => timings.lease_duration / 4,
-        }
+        // As long as can be, while a swallowed renewal still leaves time for another.
+        let usual = timings.lease_duration * 3 / 8;
+        let strike =
+            self.term.as_ref().filter(|_| *intent != Intent::Read).and_then(|term| term.strike_timeout(now));
+        strike.map_or(usual, |timeout| timeout.min(usual))
     }
 
     /// The record that carries out `intent`, if it is a write.
@@ -218,6 +223,8 @@ impl Elector {
             }
             Intent::Claim => self.draft_claim(base, timings.lease_duration, now, wall_ms)?,
             Intent::Release => base.released(self.release_reason, wall_ms),
+            // The note is the holder's, and stays as it is.
+            Intent::Expire => return Some(base.released(Reason::Expired, wall_ms)),
             Intent::Renew(terms) => {
                 let term = self.term.as_mut()?;
                 Record {
@@ -272,6 +279,9 @@ impl Elector {
             }
             (Intent::Renew(_), Some(term)) => term.acknowledge(record.renewal),
             _ => {}
+        }
+        if let Some(term) = &mut self.term {
+            term.write_time = now.since(pending.sent);
         }
         let written = Observation::Found(Box::new(record), version);
         if self.is_outdated(&written) {

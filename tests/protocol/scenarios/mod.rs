@@ -1,6 +1,7 @@
 //! One story a test, on a virtual clock. A failure prints the whole story.
 
 mod failover;
+mod operator;
 mod outage;
 mod queue;
 mod record;

@@ -131,3 +131,31 @@ fn swallow_next_request(world: &mut World) {
     assert!(world.run_until(secs(60), |world| world.requests > requests));
     world.pods[0].links.requests = Link::default();
 }
+
+#[test]
+fn a_pause_in_udp_during_an_outage_that_drops_packets_is_forgotten() {
+    for phase in phases() {
+        let mut world = workload(2, DEFAULTS);
+        world.run(phase);
+        world.cut_store();
+        world.pods[1].links.cut_udp();
+        world.run_undisturbed(millis(1500));
+        (world.pods[1].links.udp_in, world.pods[1].links.udp_out) = Default::default();
+        world.run_undisturbed(secs(120));
+    }
+}
+
+#[test]
+fn slow_writes_get_the_time_to_finish() {
+    for write_time in [1200, 2000, 3000].map(millis) {
+        let mut world = workload(3, DEFAULTS);
+        world.write_time = write_time;
+        world.tell(2, |elector| elector.leave(Reason::Terminated));
+        assert!(world.run_until(secs(8), |world| world.has_left(2)), "{write_time:?}");
+        world.kill(2);
+        world.run_undisturbed(secs(30));
+        world.kill(0);
+        assert_eq!(world.next_start(secs(8)).pod, 1);
+        world.run_undisturbed(secs(60));
+    }
+}

@@ -32,10 +32,24 @@ impl World {
         let successor = member(slot, self.unique());
         let ended = std::mem::replace(&mut self.pods[slot].member, successor.clone());
         self.controller.line.retain(|member| member.uid != ended.uid);
-        self.controller.line.push(successor);
+        match self.operator == Some(slot) {
+            true => self.controller.operator = Some(successor),
+            false => self.controller.line.push(successor),
+        }
         self.controller.ended.push(ended.uid);
         self.start(slot);
         self.prompt_controller();
+    }
+
+    pub fn make_operator(&mut self, slot: usize) {
+        self.operator = Some(slot);
+        self.list_everyone();
+    }
+
+    /// The controller puts every pod in the line, and names the operator.
+    pub fn list_everyone(&mut self) {
+        self.controller.line = self.pods.iter().map(|pod| pod.member.clone()).collect();
+        self.controller.operator = self.operator.map(|slot| self.controller.line.remove(slot));
     }
 
     /// Calls the pod's elector, if it is up.

@@ -51,6 +51,10 @@ pub struct World {
     pub controller_link: Link,
     /// Watches say only that something has changed.
     pub hints_only: bool,
+    /// The pod that is a replica of the operator, and so never in the line.
+    pub operator: Option<usize>,
+    /// How long the store takes over a pod's write. It drops one whose sender gives up first.
+    pub write_time: Duration,
     pub starts: Vec<Start>,
     /// How many requests the pods have sent, and how many writes the store has taken.
     pub requests: u64,
@@ -79,6 +83,8 @@ impl World {
             controller: Controller::new(members, timings),
             controller_link: Link::default(),
             hints_only: false,
+            operator: None,
+            write_time: Duration::ZERO,
             starts: Vec::new(),
             requests: 0,
             writes: 0,
@@ -255,8 +261,9 @@ impl World {
         self.schedule(timeout, Event::Input(slot, Input::Outcome(id, Outcome::Unknown)));
         // A proxy may repeat a request. A repeated creation would be one more way to void a deleted lock.
         let copies = if matches!(request, Request::Write { expected: None, .. }) { 1 } else { 2 };
-        for delay in links.requests.carry(&mut self.rng).take(copies) {
-            self.schedule(delay, Event::Request(Some((slot, id)), request.clone()));
+        let work = if matches!(request, Request::Write { .. }) { self.write_time } else { Duration::ZERO };
+        for delay in links.requests.carry(&mut self.rng).take(if work < timeout { copies } else { 0 }) {
+            self.schedule(delay + work, Event::Request(Some((slot, id)), request.clone()));
         }
     }
 
