@@ -24,6 +24,8 @@ pub mod primitives;
 #[doc(hidden)]
 pub mod process;
 pub mod store;
+#[cfg(feature = "operator")]
+mod supervisor;
 #[doc(hidden)]
 pub mod tls;
 #[cfg(feature = "operator")]

@@ -20,7 +20,7 @@ pub fn run(connection: &Connection, Args { name, guarded }: Args) -> anyhow::Res
         let (client, options) = (guarded.client.clone(), guarded.options);
         let guard = guarded.unless_stopped(client.lock(&name, options)).await??;
         let child = guarded.start(&name, &guard, |_| {})?;
-        let exit = guarded.supervise(&child, &guard).await?;
+        let exit = guarded.supervisor.supervise(&child, &guard).await?;
         if let Err(error) = guard.release().await {
             warn(format!("warning: lock {name:?} was not released, and will expire: {error}"));
         }

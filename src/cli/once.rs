@@ -8,10 +8,11 @@ use std::time::Duration;
 use tokio::sync::watch;
 
 use super::connection::Connection;
-use super::guarded::{self, ENV_RUN, Exit, Failure, Guarded};
+use super::guarded::{self, CommandError, ENV_RUN, Guarded};
 use super::output::{inert, print, warn};
 use crate::primitives::{Ending, Guard, MAX_RESULT, Run, Turn, parse_duration};
 use crate::process;
+use crate::supervisor::Exit;
 
 /// How long a stop waits for the rest of the output, which only a reader that has stalled holds up.
 const LAST_OUTPUT: Duration = Duration::from_secs(1);
@@ -39,7 +40,7 @@ pub fn run(connection: &Connection, Args { key, retry, expire, guarded }: Args) 
         };
         let (ending, code) = match attempt(guarded, &key, winner.guard()).await {
             Ok((exit, result)) => (ending(&exit, result), Ok(process::exit_code(exit.status))),
-            Err(failure @ Failure::NotStarted(..)) => (Ending::NotStarted, Err(failure)),
+            Err(failure @ CommandError::NotStarted(..)) => (Ending::NotStarted, Err(failure)),
             Err(failure) => (Ending::Interrupted, Err(failure)),
         };
         match winner.finish(ending).await {
@@ -53,7 +54,7 @@ pub fn run(connection: &Connection, Args { key, retry, expire, guarded }: Args) 
     })
 }
 
-async fn attempt(guarded: &mut Guarded, key: &str, guard: &Guard) -> Result<(Exit, Vec<u8>), Failure> {
+async fn attempt(guarded: &mut Guarded, key: &str, guard: &Guard) -> Result<(Exit, Vec<u8>), CommandError> {
     let mut child =
         guarded.start(key, guard, |command| _ = command.env(ENV_RUN, "1").stdout(Stdio::piped()))?;
     let (keep, mut kept) = watch::channel(Vec::new());
@@ -61,7 +62,7 @@ async fn attempt(guarded: &mut Guarded, key: &str, guard: &Guard) -> Result<(Exi
     if let Some(output) = child.stdout.take() {
         thread::spawn(move || echo(output, &keep));
     }
-    let exit = guarded.supervise(&child, guard).await?;
+    let exit = guarded.supervisor.supervise(&child, guard).await?;
     let mut drained = async || while kept.changed().await.is_ok() {};
     if exit.was_told_to_stop || guarded.unless_stopped(drained()).await.is_err() {
         let _ = tokio::time::timeout(LAST_OUTPUT, drained()).await;
@@ -98,7 +99,7 @@ fn ending(exit: &Exit, result: Vec<u8>) -> Ending {
     }
 }
 
-fn replay(run: &Run) -> Result<u8, Failure> {
+fn replay(run: &Run) -> Result<u8, CommandError> {
     let exit_code = run.exit_code()?;
     if let Err(error) = print(&run.result) {
         warn(format!("error: the run of {:?} is over, but {error:#}", run.key));
