@@ -2,6 +2,7 @@
 
 use std::io;
 use std::process::{Command, ExitStatus};
+use std::time::Duration;
 
 use libc::{SIGHUP, SIGINT, SIGQUIT, SIGTERM, c_int};
 
@@ -10,6 +11,8 @@ use crate::primitives::{Error, Guard, Standing};
 use crate::process::{Child, Signal, Signals, Tree, Worker};
 
 const STOPS: [c_int; 4] = [SIGTERM, SIGINT, SIGHUP, SIGQUIT];
+/// How long what a command leaves running has to end by itself, as a `tee` does once its input is closed.
+const LINGER: Duration = Duration::from_secs(1);
 
 pub struct Supervisor {
     tree: Tree,
@@ -37,19 +40,24 @@ impl Supervisor {
     pub async fn supervise(&mut self, child: &Child, guard: &Guard) -> Result<Exit, Error> {
         let mut standing = guard.standing();
         let (mut is_lost, mut was_told_to_stop, mut status) = (false, false, None);
-        let mut is_killing = false;
+        let (mut is_killing, mut linger_until) = (false, None);
         loop {
             let Standing { grant, .. } = *standing.borrow_and_update();
             // A timer that cannot be moved fires early, which is safe.
             let _ = self.tree.set_deadline(Some(grant.fence_at.0));
             tokio::select! {
                 biased;
-                () = clock::sleep_until(Some(grant.kill_at)), if !is_killing => (is_lost, is_killing) = (true, true),
-                () = guard.lost(), if !is_lost && !is_killing => {
+                () = clock::sleep_until(Some(grant.kill_at)), if !is_killing => {
+                    (is_lost, is_killing) = (is_lost || status.is_none(), true);
+                }
+                () = guard.lost(), if !is_lost && status.is_none() => {
                     is_lost = true;
                     child.signal(SIGTERM);
                 }
-                ended = child.wait(), if status.is_none() => (status, is_killing) = (Some(ended), true),
+                ended = child.wait(), if status.is_none() => {
+                    (status, linger_until) = (Some(ended), Some(clock::now() + LINGER));
+                }
+                () = clock::sleep_until(linger_until), if !is_killing => is_killing = true,
                 () = self.tree.emptied(), if status.is_some() => break,
                 Some(signal) = self.signals.recv() => {
                     was_told_to_stop |= is_stop(signal);

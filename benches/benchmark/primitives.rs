@@ -11,7 +11,7 @@ use kube::config::Kubeconfig;
 use singleton_operator::primitives::{Client, Ending, Guard, MAX_RESULT, MAX_STATE, Options, Turn, Update};
 use singleton_operator::store::open_kubernetes;
 
-use crate::report::{Report, Times, span, verdict};
+use crate::report::{Report, Times, verdict};
 use crate::support::*;
 
 const ROUNDS: usize = 21;
@@ -81,17 +81,6 @@ pub fn measure(report: &mut Report) {
         let measure = format!("A contended lock passes, with {waiters} waiters in one process");
         report.row(&measure, &gaps, "", &[verdict(writes <= 3.0, format!("3 writes ({writes:.2})"))]);
     }
-    let remembered = cost(t, Duration::ZERO, |_| {
-        let once = library.client.once("remembered", Options::new(), async |_| Ok::<_, String>(1));
-        t.block_on(once).unwrap();
-    });
-    let ours = format!("library: {}, {:.1} requests", span(remembered.times.median()), remembered.requests);
-    report.row(
-        "`once`, a key that this process saw finish",
-        ours,
-        "",
-        &[verdict(remembered.requests == 0.0, "0 requests")],
-    );
 }
 
 /// The requests of users, as opposed to the operator's and the agent's own.

@@ -53,6 +53,10 @@ pub enum CommandError {
     Signalled(c_int),
     #[error("cannot run {0:?}: {1}")]
     NotStarted(OsString, std::io::Error),
+    #[error(
+        "the command was told to stop, so the run counts as interrupted; check what it did, then resolve the key"
+    )]
+    Interrupted,
     #[error(transparent)]
     Refused(#[from] Error),
 }
@@ -112,7 +116,9 @@ impl CommandError {
             Self::Signalled(number) => 128 + number as u8,
             Self::NotStarted(_, cause) => process::spawn_failure_code(&cause),
             Self::Refused(Error::Timeout { .. } | Error::Busy(_)) => NOT_FREE,
-            Self::Refused(Error::Lost { .. } | Error::Interrupted { .. }) => OUTCOME_UNKNOWN,
+            Self::Interrupted | Self::Refused(Error::Lost { .. } | Error::Interrupted { .. }) => {
+                OUTCOME_UNKNOWN
+            }
             Self::Refused(_) => 1,
         })
     }

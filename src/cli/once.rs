@@ -39,6 +39,10 @@ pub fn run(connection: &Connection, Args { key, retry, expire, guarded }: Args) 
             Turn::Finished(run) => return replay(&run),
         };
         let (ending, code) = match attempt(guarded, &key, winner.guard()).await {
+            // Shells and most servers exit with 0 when they are told to stop, which must not pass for success.
+            Ok((exit, _)) if exit.was_told_to_stop && exit.status.success() => {
+                (Ending::Interrupted, Err(CommandError::Interrupted))
+            }
             Ok((exit, result)) => (ending(&exit, result), Ok(process::exit_code(exit.status))),
             Err(failure @ CommandError::NotStarted(..)) => (Ending::NotStarted, Err(failure)),
             Err(failure) => (Ending::Interrupted, Err(failure)),
@@ -89,14 +93,12 @@ fn echo(mut output: ChildStdout, keep: &watch::Sender<Vec<u8>>) {
     }
 }
 
-/// A command that was killed, or that failed after it was told to stop, has not said how far it got.
+/// A command that was killed or told to stop has not said how far it got.
 fn ending(exit: &Exit, result: Vec<u8>) -> Ending {
-    match process::exit_code(exit.status) {
-        exit_code if exit.status.success() || (exit.status.code().is_some() && !exit.was_told_to_stop) => {
-            Ending::Exited { exit_code, result }
-        }
-        _ => Ending::Interrupted,
+    if exit.was_told_to_stop || exit.status.code().is_none() {
+        return Ending::Interrupted;
     }
+    Ending::Exited { exit_code: process::exit_code(exit.status), result }
 }
 
 fn replay(run: &Run) -> Result<u8, CommandError> {

@@ -78,7 +78,8 @@ enum Format {
 /// In a guarded pod the agent knows the term, and has the rights.
 enum StateAccess {
     Agent(RemoteState),
-    Store(State, Access),
+    /// With whether `lock` supervises this process under that token. It then holds the lock for as long as it lives.
+    Store(State, Access, bool),
 }
 
 pub async fn run(connection: &Connection, Args { action, store }: Args) -> anyhow::Result<ExitCode> {
@@ -96,7 +97,9 @@ pub async fn run(connection: &Connection, Args { action, store }: Args) -> anyho
     };
     match subject.access(&target, force).await? {
         StateAccess::Agent(state) => state.write(update.if_version(if_version)).await?,
-        StateAccess::Store(state, access) => _ = state.write(access, update.if_version(if_version)).await?,
+        StateAccess::Store(state, access, holds) => {
+            _ = state.write_while(access, update.if_version(if_version), || holds).await?
+        }
     }
     Ok(ExitCode::SUCCESS)
 }
@@ -134,14 +137,15 @@ impl Subject {
         let inherited = variable(ENV_TOKEN).filter(|_| is_own && self.token.is_none());
         let inherited = inherited
             .map(|text| text.trim().parse().map_err(|_| anyhow!("{ENV_TOKEN} is {text:?}, not a token")));
-        let token = self.token.or(inherited.transpose()?);
+        let inherited = inherited.transpose()?;
+        let (token, holds) = (self.token.or(inherited), inherited.is_some() && Target::is_supervised());
         // The agent has one state, whatever name is given.
         let is_agents = own_name.is_some_and(|own| own == name);
         if let Some(api) = variable(ENV_API).filter(|_| is_agents && !force && target.is_implied()) {
             return Ok(StateAccess::Agent(RemoteState { api, token }));
         }
         let access = if force { Access::Force } else { token.map_or(Access::Outsider, Access::Token) };
-        Ok(StateAccess::Store(target.client().await?.state(&name)?, access))
+        Ok(StateAccess::Store(target.client().await?.state(&name)?, access, holds))
     }
 }
 
@@ -149,8 +153,8 @@ impl StateAccess {
     async fn read(&self, previous: bool) -> anyhow::Result<(Revision, bool)> {
         match self {
             Self::Agent(state) => state.read(previous).await,
-            Self::Store(state, access) => {
-                let snapshot = state.read(*access).await?;
+            Self::Store(state, access, holds) => {
+                let snapshot = state.read_while(*access, || *holds).await?;
                 Ok((snapshot.revision(previous), snapshot.stale))
             }
         }

@@ -7,7 +7,7 @@ use anyhow::{Context, ensure};
 
 use super::connection::Connection;
 use crate::primitives::Client;
-use crate::store::{self, ENV_STORE};
+use crate::store::{self, DEFAULT_STORE, ENV_STORE};
 
 /// Carries the cluster flags of `lock` or `once` to any of these verbs that its command runs.
 const ENV_CONNECTION: &str = "SINGLETON_CONNECTION";
@@ -27,11 +27,11 @@ pub struct Target {
 
 impl Target {
     pub fn new(given: &Connection, StoreFlag { store }: StoreFlag) -> anyhow::Result<Self> {
-        let (url, outer) = (store.unwrap_or_default(), env::var(ENV_CONNECTION).ok());
+        let (url, outer) = (store.unwrap_or(DEFAULT_STORE.into()), env::var(ENV_CONNECTION).ok());
         let Connection { namespace, context, kubeconfig } = given.clone();
         let has_flags = namespace.is_some() || context.is_some() || kubeconfig.is_some();
         ensure!(
-            !has_flags || store::is_kubernetes(&url),
+            !has_flags || store::is_kubernetes(&url) || url.trim().is_empty(),
             "--namespace, --context and --kubeconfig mean nothing to the store in --store or {ENV_STORE}; \
              leave out one or the other"
         );
@@ -53,6 +53,11 @@ impl Target {
     /// Whether nothing points away from the cluster and namespace that this process is in.
     pub fn is_implied(&self) -> bool {
         self.is_implied
+    }
+
+    /// Whether this process runs under `lock` or `once`, which kills it when the lease is lost.
+    pub fn is_supervised() -> bool {
+        env::var_os(ENV_CONNECTION).is_some()
     }
 
     pub async fn client(&self) -> anyhow::Result<Client> {

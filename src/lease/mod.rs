@@ -8,6 +8,7 @@ mod backoff;
 mod elector;
 mod moment;
 mod packet;
+mod queue;
 mod record;
 mod renewal_clock;
 mod standby;

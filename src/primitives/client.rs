@@ -3,7 +3,6 @@ use std::time::Duration;
 
 use tokio::sync::watch;
 
-use super::once::Finished;
 use crate::lease::{Record, Version};
 use crate::store::{self, Key, MemoryStore, Reply, Store, StoreError};
 
@@ -16,7 +15,6 @@ const SLOWEST_BYTES_PER_SECOND: usize = 64 * 1024;
 pub struct Client {
     pub(super) store: Arc<dyn Store>,
     pub(super) identity: Arc<str>,
-    pub(super) finished: Arc<Finished>,
     /// Each lock that is held or being given up has a receiver.
     pub(super) pending_releases: watch::Sender<()>,
 }
@@ -24,7 +22,8 @@ pub struct Client {
 impl Client {
     /// Uses the store in `SINGLETON_STORE`, or else the current Kubernetes context or the pod's cluster.
     pub async fn connect() -> Result<Self, super::Error> {
-        Self::open(&std::env::var(store::ENV_STORE).unwrap_or_default()).await
+        let url = std::env::var_os(store::ENV_STORE).unwrap_or(store::DEFAULT_STORE.into());
+        Self::open(&url.to_string_lossy()).await
     }
 
     /// Uses the store at `url`.
@@ -40,12 +39,7 @@ impl Client {
     pub fn new(store: Arc<dyn Store>) -> Self {
         let host = nix::unistd::gethostname().unwrap_or_default();
         let user = std::env::var("USER").map(|user| user + "@").unwrap_or_default();
-        let client = Self {
-            store,
-            identity: "".into(),
-            finished: Arc::default(),
-            pending_releases: watch::Sender::new(()),
-        };
+        let client = Self { store, identity: "".into(), pending_releases: watch::Sender::new(()) };
         client.with_identity(&format!("{user}{}", host.to_string_lossy()))
     }
 

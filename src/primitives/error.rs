@@ -5,7 +5,7 @@ use crate::store::StoreError;
 #[non_exhaustive]
 pub enum Error {
     /// The wait ran out, and the work was not started.
-    #[error("{subject} is not free: {reason}; try again, or wait longer")]
+    #[error("the wait for {subject} ran out: {reason}; try again, or wait longer")]
     Timeout { subject: String, reason: String },
     /// The lock was lost during the work, which was cancelled. It may have been partly done.
     #[error("{subject} was lost during the work, which was stopped; its outcome is unknown")]

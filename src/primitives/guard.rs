@@ -3,7 +3,7 @@ use tokio::sync::{oneshot, watch};
 use tokio::task::JoinHandle;
 
 use super::participant::Participant;
-use super::{Error, Snapshot, State, Update};
+use super::{Access, Error, Snapshot, State, Update};
 use crate::clock;
 use crate::lease::{Grant, Record, Role};
 
@@ -65,18 +65,24 @@ impl Guard {
         self.standing.clone()
     }
 
-    /// Reads the lock's state, and shuts every earlier holder out of it.
+    /// Reads the lock's state, and shuts every earlier holder out of it. With the store away, this returns the
+    /// last value of this term, marked stale, or else tries again for as long as the lock is held.
     pub async fn read_state(&self) -> Result<Snapshot, Error> {
-        self.state()?.read(super::Access::Holder(self.token())).await
+        self.state()?.read_while(Access::Holder(self.token()), || self.is_exclusive()).await
     }
 
     /// Changes the lock's state, and returns its new version. Work that is stopping may still save, until
-    /// its deadline.
+    /// its deadline. With the store away, this tries again until then, and the change is made at most once.
     pub async fn write_state(&self, update: Update) -> Result<u64, Error> {
-        if clock::now() >= self.standing.borrow().grant.kill_at {
+        if !self.is_exclusive() {
             return Err(self.loss());
         }
-        self.state()?.write(super::Access::Holder(self.token()), update).await
+        self.state()?.write_while(Access::Holder(self.token()), update, || self.is_exclusive()).await
+    }
+
+    /// Whether nobody else can have begun, which stays true for a while after the notice to stop.
+    pub(super) fn is_exclusive(&self) -> bool {
+        clock::now() < self.standing.borrow().grant.kill_at
     }
 
     fn state(&self) -> Result<&State, Error> {
@@ -99,13 +105,12 @@ impl Guard {
         self.task.await.unwrap_or(Err(Error::Lost { subject: self.subject }))
     }
 
-    /// Runs `work`, and cancels it if the lock is lost.
+    /// Runs `work`, and cancels it if the lock is lost. Work that blocks its thread may still end after that.
     pub(super) async fn protect<T>(&self, work: impl Future<Output = T>) -> Result<T, Error> {
         tokio::select! {
             biased;
             () = self.lost() => Err(self.loss()),
-            // Work that blocked its thread may have outlasted the lock.
-            done = work => if self.is_held() { Ok(done) } else { Err(self.loss()) },
+            done = work => Ok(done),
         }
     }
 }
@@ -119,6 +124,7 @@ fn hold(
     let pending = participant.client.pending_releases.subscribe();
     async move {
         let _pending = pending;
+        participant.watch_soon();
         let note = loop {
             let now = match participant.session().role() {
                 Role::Active(grant) => Standing { grant, ending: false },

@@ -56,6 +56,8 @@ impl Client {
     ) -> Result<T, Error> {
         let guard = self.lock(name, options).await?;
         let done = guard.protect(work(&guard)).await;
+        // Work that blocked its thread may have outlasted the lock.
+        let done = if guard.is_exclusive() { done } else { Err(guard.loss()) };
         if let Err(error) = guard.release().await {
             tracing::warn!(name, %error, "the lock was not released, and will expire");
         }

@@ -21,6 +21,7 @@ mod lock;
 mod once;
 mod options;
 mod participant;
+mod priority;
 mod singleton;
 mod state;
 #[cfg(test)]

@@ -4,11 +4,12 @@ use std::time::Duration;
 
 use serde_json::Value;
 
+use super::priority::PriorityStore;
 use super::wait_policy::{WaitPolicy, WaitStatus};
 use super::{Client, Error, Options};
 use crate::clock;
 use crate::lease::{Admission, Grant, Holder, Member, Observation, Reason, Record, Role, Version};
-use crate::store::{Key, Session, StoreError};
+use crate::store::{Key, Kind, Session, StoreError};
 
 /// How long to try to leave. After that the record expires by itself.
 const RELEASE_TIMEOUT: Duration = Duration::from_secs(3);
@@ -21,6 +22,8 @@ pub(super) struct Participant {
     /// Present until it leaves.
     session: Option<Session>,
     wait_policy: WaitPolicy,
+    /// Callers of a key have no queue that would limit how many of them watch, so on some stores none does.
+    polls: bool,
     pub client: Client,
     pub subject: String,
     pub id: String,
@@ -34,13 +37,21 @@ impl Participant {
         let id = format!("{:x}", clock::random_id());
         let me = Member { name: client.identity.to_string(), uid: id.clone(), ..Default::default() };
         let admission = Admission::Queue { duration: options.lease };
+        let limits = client.store.limits();
+        if let Some(longest) = limits.longest_lease.filter(|longest| options.lease > *longest) {
+            return Err(StoreError::lease_too_long(options.lease, longest).into());
+        }
+        let store =
+            if key.kind == Kind::Lock { PriorityStore::new(client, &key, &id) } else { client.store.clone() };
+        let polls = key.kind == Kind::Run && limits.has_few_connections;
         Ok(Self {
-            session: Some(Session::new(client.store.clone(), key, me, admission).watching_after(WATCH_DELAY)),
+            session: Some(Session::new(store, key, me, admission).watching_after(WATCH_DELAY)),
             wait_policy: WaitPolicy::new(subject.clone(), clock::now(), options.wait),
             client: client.clone(),
             subject,
             id,
             release_note: None,
+            polls,
         })
     }
 
@@ -57,6 +68,11 @@ impl Participant {
             Role::Standby => {}
         }
         None
+    }
+
+    /// For a new holder, which may have waited without a watch.
+    pub fn watch_soon(&mut self) {
+        self.session().watch_within(WATCH_DELAY);
     }
 
     /// Whether the record is free, or its holder is certain to have stopped.
@@ -83,16 +99,32 @@ impl Participant {
         let status = WaitStatus {
             has_read: session.has_read(),
             occupied: session.record().filter(|record| !is_vacant && !self.holds(record)),
+            queued_at_token: session
+                .record()
+                .filter(|record| record.line.first().is_some_and(|first| first.uid != self.id))
+                .map(|record| record.token),
             trouble: trouble.or(session.trouble()),
         };
-        self.wait_policy.check(clock::now(), clock::wall_ms(), &status)
+        self.wait_policy.check(clock::now(), clock::wall_ms(), &status)?;
+        if let Some(trouble) = self.wait_policy.news(clock::now(), status.trouble) {
+            tracing::warn!("still waiting for {}: {trouble}", self.subject);
+        }
+        Ok(())
     }
 
     /// Waits until anything may have changed. `was_vacant` is what the caller last acted on.
     pub async fn advance(&mut self, was_vacant: bool) {
         let is_contended = |record: &Record| record.holder != Holder::Free || !record.line.is_empty();
         if self.session().record().is_some_and(is_contended) {
-            self.session().watch_now();
+            let interval =
+                self.polls.then(|| self.wait_policy.run_poll_interval(clock::now(), clock::random_id()));
+            match interval.or(self.session().poll_interval()) {
+                Some(interval) => {
+                    let interval = self.wait_policy.before_deadline(clock::now(), interval);
+                    self.session().poll_after(interval);
+                }
+                None => self.session().watch_now(),
+            }
         }
         let vacancy = self.session().vacant_at().filter(|_| !was_vacant);
         let wake = vacancy.into_iter().chain(self.wait_policy.next_wake(clock::now())).min();

@@ -3,13 +3,19 @@
 use std::time::Duration;
 
 use super::Error;
-use crate::lease::{Holder, Moment, Record, RenewalClock};
+use crate::lease::{Backoff, Holder, Moment, Record, RenewalClock};
 use crate::store::StoreError;
 
 /// How long to try a store that turns requests away: at first contact, and after the wait has run out.
 const REFUSED_TIMEOUT: Duration = Duration::from_secs(2);
 /// How long to try a store that has never answered at all.
 const NO_ANSWER_TIMEOUT: Duration = Duration::from_secs(8);
+/// How long a store must have failed before the waiter says so.
+const WARN_AFTER: Duration = Duration::from_secs(1);
+/// The bounds of the time between two reads by a caller that waits for a run and has no watch.
+const RUN_POLLS: (Duration, Duration) = (Duration::from_millis(600), Duration::from_secs(5));
+/// A waiter that has no watch reads this long before its deadline, so as not to give up on old news.
+const LAST_READ: Duration = Duration::from_millis(200);
 
 pub(super) struct WaitPolicy {
     subject: String,
@@ -17,6 +23,10 @@ pub(super) struct WaitPolicy {
     deadline: Option<Moment>,
     /// The holder that is being watched past the deadline, because it seems dead.
     suspect: Option<RenewalClock>,
+    /// The token under which the deadline found the caller behind other waiters.
+    token_at_deadline: Option<u64>,
+    failing_since: Option<Moment>,
+    has_warned: bool,
 }
 
 /// What a waiter knows.
@@ -24,12 +34,22 @@ pub(super) struct WaitStatus<'a> {
     pub has_read: bool,
     /// The record, while someone else may be running under it.
     pub occupied: Option<&'a Record>,
+    /// The record's token, while another waiter is first in the queue.
+    pub queued_at_token: Option<u64>,
     pub trouble: Option<&'a StoreError>,
 }
 
 impl WaitPolicy {
     pub fn new(subject: String, now: Moment, wait: Option<Duration>) -> Self {
-        Self { subject, began: now, deadline: wait.map(|wait| now + wait), suspect: None }
+        Self {
+            subject,
+            began: now,
+            deadline: wait.map(|wait| now + wait),
+            suspect: None,
+            token_at_deadline: None,
+            failing_since: None,
+            has_warned: false,
+        }
     }
 
     /// When to check again even if nothing happens.
@@ -37,18 +57,50 @@ impl WaitPolicy {
         self.deadline.filter(|deadline| *deadline > now)
     }
 
+    /// A quarter of the wait so far, less up to a half so that callers spread out.
+    pub fn run_poll_interval(&self, now: Moment, random: u64) -> Duration {
+        Backoff::new((now.since(self.began) / 4).max(RUN_POLLS.0)).next(RUN_POLLS.1, random)
+    }
+
+    /// Shortens the time to the next read, if the deadline is near or past.
+    pub fn before_deadline(&self, now: Moment, interval: Duration) -> Duration {
+        let left =
+            self.deadline.map(|deadline| deadline.since(now).checked_sub(LAST_READ).unwrap_or(RUN_POLLS.0));
+        interval.min(left.unwrap_or(interval))
+    }
+
+    /// The trouble, if it is time to tell the user why the wait goes on. That is once for each wait.
+    pub fn news<'a>(&mut self, now: Moment, trouble: Option<&'a StoreError>) -> Option<&'a StoreError> {
+        self.failing_since = trouble.and(self.failing_since.or(Some(now)));
+        let is_due = matches!(trouble?, StoreError::NotReady(_)) || now >= self.failing_since? + WARN_AFTER;
+        trouble.filter(|_| is_due && !std::mem::replace(&mut self.has_warned, true))
+    }
+
     pub fn check(&mut self, now: Moment, wall_ms: u64, status: &WaitStatus) -> Result<(), Error> {
-        if let Some(trouble) = status.trouble {
-            let limit =
-                if matches!(trouble, StoreError::Unknown(_)) { NO_ANSWER_TIMEOUT } else { REFUSED_TIMEOUT };
-            if matches!(trouble, StoreError::Denied(_)) || (!status.has_read && now >= self.began + limit) {
-                return Err(trouble.clone().into());
+        let is_past = |moment: Moment, grace| now >= moment + grace;
+        let is_late = self.deadline.is_some_and(|deadline| is_past(deadline, REFUSED_TIMEOUT));
+        match status.trouble {
+            None => {}
+            Some(StoreError::NotReady(cause)) if is_late => return Err(self.timeout(cause.clone())),
+            Some(StoreError::NotReady(_)) => {}
+            Some(trouble) => {
+                let limit = if matches!(trouble, StoreError::Unknown(_)) {
+                    NO_ANSWER_TIMEOUT
+                } else {
+                    REFUSED_TIMEOUT
+                };
+                let is_over = if status.has_read { is_late } else { is_past(self.began, limit) };
+                if is_over || matches!(trouble, StoreError::Denied(_)) {
+                    return Err(trouble.clone().into());
+                }
             }
         }
-        let Some(deadline) = self.deadline.filter(|deadline| now >= *deadline) else { return Ok(()) };
-        if let Some(trouble) = status.trouble.filter(|_| status.has_read && now >= deadline + REFUSED_TIMEOUT)
-        {
-            return Err(self.timeout(trouble.to_string()));
+        if self.deadline.is_none_or(|deadline| now < deadline) {
+            return Ok(());
+        }
+        // Turns can be too short for a waiter that has no watch to see any of them.
+        if status.queued_at_token.is_some_and(|token| *self.token_at_deadline.get_or_insert(token) != token) {
+            return Err(self.timeout("others are ahead in the queue".into()));
         }
         // With nobody in the way, a claim is on its way: ours, or that of a waiter ahead of us.
         let Some(record) = status.occupied else { return Ok(()) };
@@ -90,7 +142,7 @@ mod tests {
     }
 
     fn behind(record: &Record) -> WaitStatus<'_> {
-        WaitStatus { has_read: true, occupied: Some(record), trouble: None }
+        WaitStatus { has_read: true, occupied: Some(record), queued_at_token: None, trouble: None }
     }
 
     fn trying_once() -> WaitPolicy {
@@ -118,9 +170,26 @@ mod tests {
     }
 
     #[test]
+    fn a_wait_that_runs_out_blames_a_store_that_fails_but_not_one_that_is_not_ready() {
+        let outcome = |trouble| {
+            let status =
+                WaitStatus { has_read: true, occupied: None, queued_at_token: None, trouble: Some(trouble) };
+            trying_once().check(at(2), NOON, &status)
+        };
+        let (away, early) = (StoreError::Unavailable("away".into()), StoreError::NotReady("early".into()));
+        assert_eq!(outcome(&away), Err(away.clone().into()));
+        assert!(matches!(outcome(&early), Err(Error::Timeout { reason, .. }) if reason == "early"));
+    }
+
+    #[test]
     fn an_absent_store_fails_a_newcomer_soon_but_not_a_waiter() {
         let trouble = StoreError::Unavailable("refused".into());
-        let status = |has_read| WaitStatus { has_read, occupied: None, trouble: Some(&trouble) };
+        let status = |has_read| WaitStatus {
+            has_read,
+            occupied: None,
+            queued_at_token: None,
+            trouble: Some(&trouble),
+        };
         let mut wait_policy = WaitPolicy::new("lock".into(), at(0), None);
         assert_eq!(wait_policy.check(at(1), NOON, &status(false)), Ok(()));
         assert_eq!(wait_policy.check(at(2), NOON, &status(false)), Err(trouble.clone().into()));

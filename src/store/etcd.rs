@@ -15,12 +15,13 @@ use tower::BoxError;
 use tower::util::BoxCloneSyncService;
 
 use super::server::{
-    Address, Backend, Host, LONGEST_LEASE, StoreResult, Write, WriteOutcome, dial, pack, unpack,
+    Address, Backend, Host, LONGEST_LEASE, StoreResult, Tls, Write, WriteOutcome, dial, pack, unpack,
 };
 use super::{Change, Entry, Key, Kind, PAGE_SIZE, Page, StoreError};
 
 /// A page of the largest values.
 const LARGEST_ANSWER: usize = PAGE_SIZE * 1536 * 1024;
+const NO_SPACE: &str = "database space exceeded";
 
 pub struct Etcd {
     client: Client,
@@ -33,6 +34,7 @@ pub struct Etcd {
 impl Backend for Etcd {
     const NAME: &str = "etcd";
     const PORT: u16 = 2379;
+    const HAS_FEW_CONNECTIONS: bool = false;
 
     async fn connect(address: &Address, host: &Host) -> StoreResult<(Self, BoxFuture<'static, ()>)> {
         let options = ConnectOptions::new().with_require_leader(true);
@@ -81,7 +83,20 @@ impl Backend for Etcd {
         }
         let change = next.map_or(TxnOp::delete(&*path, None), |next| TxnOp::put(&*path, pack(next), None));
         let swap = Txn::new().when(conditions).and_then([change]).or_else(survey);
-        let answer = self.keys().txn(swap).await.map_err(failure)?;
+        let answer = match self.keys().txn(swap).await.map_err(failure) {
+            // Even a write that is answered so may have been applied, but it cannot be applied later.
+            Err(StoreError::Unknown(cause)) if cause.contains(NO_SPACE) => {
+                let stored = self.read(key).await.map_err(|_| StoreError::Unknown(cause.clone()))?;
+                return match stored.as_ref().map(|entry| &entry.version) {
+                    found if found == next.map(|next| &next.version) => Ok(WriteOutcome::Written),
+                    found if found == expected => Err(StoreError::Denied(format!(
+                        "{cause}; compact and defragment it, and disarm its alarm"
+                    ))),
+                    _ => Err(StoreError::Unknown(cause)),
+                };
+            }
+            answer => answer?,
+        };
         if answer.succeeded() {
             return Ok(WriteOutcome::Written);
         }
@@ -158,7 +173,7 @@ async fn channel(address: &Address, host: &Host) -> StoreResult<(Channel, BoxFut
     let stream = TokioIo::new(dial::stream(address, host, &["h2"]).await?);
     let opened = hyper::client::conn::http2::handshake(TokioExecutor::new(), stream).await;
     let (sender, driver) = opened.map_err(|error| hung_up(&error.to_string()))?;
-    let origin = format!("{}://{host}", if address.wants_tls { "https" } else { "http" });
+    let origin = format!("{}://{host}", if address.tls == Tls::Off { "http" } else { "https" });
     let service = tower::service_fn(move |mut request: Request<Body>| {
         let (mut sender, uri) = (sender.clone(), format!("{origin}{}", request.uri().path()).parse::<Uri>());
         async move {
@@ -190,7 +205,6 @@ fn failure(error: Error) -> StoreError {
         Code::InvalidArgument | Code::PermissionDenied | Code::FailedPrecondition => {
             StoreError::Denied(message)
         }
-        // Even the write that is answered with "database space exceeded" may have been applied.
         _ => StoreError::Unknown(message),
     }
 }

@@ -45,6 +45,11 @@ impl Key {
         };
         Self { kind, name }
     }
+
+    /// The key of a record that goes with this one. No text gives it, as it is long and ends in `suffix`.
+    pub fn companion(&self, suffix: &str) -> Self {
+        Self { kind: self.kind, name: format!("{}.{suffix}", derived_name(&self.name)) }
+    }
 }
 
 impl Kind {

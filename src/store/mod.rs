@@ -17,12 +17,14 @@ mod timeout;
 #[cfg(feature = "zookeeper")]
 mod zookeeper;
 
+use std::time::Duration;
+
 use futures::future::BoxFuture;
 use futures::stream::BoxStream;
 pub use key::{Key, Kind};
 pub use kubernetes::KubernetesStore;
 pub use memory::MemoryStore;
-pub use open::{ENV_STORE, is_kubernetes, open, open_kubernetes};
+pub use open::{DEFAULT_STORE, ENV_STORE, is_kubernetes, open, open_kubernetes};
 #[cfg(feature = "server-store")]
 pub use server::LONGEST_LEASE;
 pub use session::Session;
@@ -68,6 +70,9 @@ pub enum StoreError {
     /// Nothing was written, for a reason that may pass.
     #[error("{0}")]
     Unavailable(String),
+    /// Nothing was written. The store is sound, but has no connection to spare or grants nothing yet.
+    #[error("{0}")]
+    NotReady(String),
     /// A write may have been applied, or may be applied later.
     #[error("{0}")]
     Unknown(String),
@@ -94,12 +99,40 @@ pub trait Store: Send + Sync + 'static {
     /// The records of one kind, in any order. Following the cursors from `None` yields each record that
     /// exists throughout at least once.
     fn list<'a>(&'a self, kind: Kind, cursor: Option<&'a str>) -> Reply<'a, Page>;
+
+    fn limits(&self) -> Limits {
+        Limits::default()
+    }
+
+    /// Says that no request is about to follow, so that a scarce connection which nothing uses can be closed.
+    fn disconnect_if_idle(&self) {}
+}
+
+/// What callers must allow for on a store.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Limits {
+    pub longest_lease: Option<Duration>,
+    /// The server takes only so many clients, which a crowd of waiters could use up.
+    pub has_few_connections: bool,
 }
 
 impl StoreError {
+    /// Whether asking again may help.
+    pub fn is_transient(&self) -> bool {
+        matches!(self, Self::Unavailable(_) | Self::NotReady(_) | Self::Unknown(_))
+    }
+
     /// The error for a request that timed out.
-    pub fn silent(subject: impl std::fmt::Display, waited: std::time::Duration) -> Self {
+    pub fn silent(subject: impl std::fmt::Display, waited: Duration) -> Self {
         Self::Unknown(format!("{subject}: no answer in {waited:?}; check the way to the store"))
+    }
+
+    /// The error for a lease beyond [`Limits::longest_lease`].
+    pub fn lease_too_long(lease: Duration, longest: Duration) -> Self {
+        Self::Denied(format!(
+            "the lease is {lease:?}, but this store allows {longest:?} at most, which is how long it waits \
+             after a loss of data; choose a shorter one, which is renewed for as long as the work takes"
+        ))
     }
 
     /// The error for a value that does not decode.

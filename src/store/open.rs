@@ -10,9 +10,12 @@ use super::{KubernetesStore, Store, StoreError, key};
 /// The variable that holds the URL of the store to use.
 pub const ENV_STORE: &str = "SINGLETON_STORE";
 
-/// Whether `url` asks for the default store: the current Kubernetes context, or the pod's own cluster.
+/// The current Kubernetes context, or the pod's own cluster.
+pub const DEFAULT_STORE: &str = "kubernetes://";
+
+/// Whether `url` asks for the default store.
 pub fn is_kubernetes(url: &str) -> bool {
-    matches!(url.trim(), "" | "kubernetes" | "kubernetes://")
+    matches!(url.trim(), "kubernetes" | DEFAULT_STORE)
 }
 
 /// Opens the store that `url` names. Errors never repeat the URL, which may hold a password.
@@ -21,8 +24,20 @@ pub async fn open(url: &str) -> Result<Arc<dyn Store>, StoreError> {
         let unconfigured = |error| StoreError::Denied(format!("no cluster found: {error}; set KUBECONFIG"));
         return open_kubernetes(Config::infer().await.map_err(unconfigured)?);
     }
-    let scheme = url.trim().split_once("://").map(|(scheme, _)| scheme);
-    let scheme = scheme.filter(|scheme| scheme.chars().all(char::is_alphanumeric)).unwrap_or_default();
+    // An unset variable must not give each site a lock of its own.
+    if url.trim().is_empty() {
+        return Err(StoreError::Denied(format!(
+            "the URL in --store or {ENV_STORE} is empty; name a store, or {DEFAULT_STORE} for this cluster"
+        )));
+    }
+    let scheme = url.trim().split_once("://").map_or("", |(scheme, _)| scheme);
+    let foreign = |form, remedy| StoreError::Denied(format!("the store's URL is in {form} form; {remedy}"));
+    if scheme.to_ascii_lowercase().starts_with("jdbc:") {
+        return Err(foreign("JDBC", "leave out jdbc: and any parameter that only its driver knows"));
+    } else if scheme.starts_with("postgres") && scheme.contains('+') {
+        return Err(foreign("SQLAlchemy", "leave out the + and the driver's name after it"));
+    }
+    let scheme = if scheme.chars().all(char::is_alphanumeric) { scheme } else { "" };
     let feature = match scheme.to_ascii_lowercase().as_str() {
         "redis" | "rediss" => "redis",
         "postgres" | "postgresql" => "postgres",

@@ -163,6 +163,9 @@ fn login_failure(error: &RedisError) -> StoreError {
         (ErrorKind::AuthenticationFailed, _) | (_, Some("WRONGPASS" | "NOAUTH")) => {
             denied("authentication failed; check the user and the password")
         }
+        _ if error.to_string().contains("max number of clients") => {
+            StoreError::NotReady("it has no room for another client; raise maxclients".into())
+        }
         (_, None) => {
             StoreError::Unavailable(format!("{error}; check whether it needs TLS or a client certificate"))
         }
@@ -178,8 +181,10 @@ fn failure(error: RedisError) -> StoreError {
         Some("NOAUTH" | "NOPERM" | "WRONGTYPE") => StoreError::Denied(error.to_string()),
         Some("MOVED" | "ASK") => denied("Redis Cluster is not supported; name a single primary"),
         Some("ERR") if error.to_string().contains("can't run this command") => denied(&error.to_string()),
-        Some("READONLY" | "LOADING" | "OOM" | "BUSY" | "MISCONF" | "NOREPLICAS" | "MASTERDOWN") => {
-            StoreError::Unavailable(error.to_string())
+        Some("READONLY" | "LOADING" | "BUSY" | "MASTERDOWN") => StoreError::Unavailable(error.to_string()),
+        // Redis 6 wraps the errors of a script in one of its own.
+        _ if ["OOM", "MISCONF", "NOREPLICAS"].iter().any(|code| error.to_string().contains(code)) => {
+            denied(&format!("it takes no writes: {error}"))
         }
         _ => StoreError::Unknown(error.to_string()),
     }

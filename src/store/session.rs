@@ -20,6 +20,9 @@ const WATCH_CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
 const FIRST_REWATCH: Duration = Duration::from_millis(50);
 const SLOWEST_REWATCH: Duration = Duration::from_secs(2);
 
+/// A connection is closed between two reads that are at least this far apart.
+const IDLE: Duration = Duration::from_millis(250);
+
 type Answer = Result<Answered, StoreError>;
 
 enum Answered {
@@ -41,6 +44,8 @@ pub struct Session {
     is_watching: bool,
     last_watched: Option<Version>,
     rewatch_at: Option<Moment>,
+    /// When to read, in place of a watch.
+    poll_at: Option<Moment>,
     trouble: Option<StoreError>,
 }
 
@@ -55,6 +60,7 @@ impl Session {
             is_watching: true,
             last_watched: None,
             rewatch_at: None,
+            poll_at: None,
             trouble: None,
         }
     }
@@ -76,8 +82,25 @@ impl Session {
         }
     }
 
+    pub fn watch_within(&mut self, span: Duration) {
+        if !self.is_watching {
+            self.rewatch_at.get_or_insert(clock::now() + span);
+        }
+    }
+
+    /// Drops the watch, and reads the record `interval` after the latest answer. The owner calls this again
+    /// before each [`advance`](Self::advance), or [`watch_now`](Self::watch_now) to go back.
+    pub fn poll_after(&mut self, interval: Duration) {
+        (self.changes, self.rewatch_at, self.is_watching) = (stream::pending().boxed(), None, false);
+        self.poll_at.get_or_insert(clock::now() + interval);
+    }
+
+    pub fn poll_interval(&self) -> Option<Duration> {
+        self.elector.poll_interval(clock::now())
+    }
+
     fn rewatch(&mut self) {
-        (self.rewatch_at, self.is_watching) = (None, true);
+        (self.rewatch_at, self.poll_at, self.is_watching) = (None, None, true);
         self.changes = follow(self.store.clone(), self.key.clone());
     }
 
@@ -163,23 +186,33 @@ impl Session {
             return;
         }
         let wake = self.elector.next_wake(clock::now());
+        let is_far = |at: Moment| at >= clock::now() + IDLE;
+        if self.request.is_none() && self.poll_at.is_some_and(is_far) && wake.is_none_or(is_far) {
+            self.store.disconnect_if_idle();
+        }
         tokio::select! {
             biased;
             Some(answer) = OptionFuture::from(self.request.as_mut()) => self.handle_answer(answer),
             Some(change) = self.changes.next() => self.handle_change(change),
             () = clock::sleep_until(wake) => {}
             () = clock::sleep_until(self.rewatch_at) => self.rewatch(),
+            () = clock::sleep_until(self.poll_at), if self.request.is_none() => {
+                self.poll_at = None;
+                self.elector.refresh(clock::now());
+            }
         }
     }
 
     fn handle_answer(&mut self, answer: Answer) {
-        self.request = None;
+        (self.request, self.poll_at) = (None, None);
         self.trouble = answer.as_ref().err().filter(|error| **error != StoreError::Conflict).cloned();
         let outcome = match answer {
             Ok(Answered::Read(entry)) => Outcome::Read(self.decode(entry)),
             Ok(Answered::Written(version)) => Outcome::Written(version),
             Err(StoreError::Conflict) => Outcome::Conflict,
-            Err(StoreError::Denied(_) | StoreError::Unavailable(_)) => Outcome::Refused,
+            Err(StoreError::Denied(_) | StoreError::Unavailable(_) | StoreError::NotReady(_)) => {
+                Outcome::Refused
+            }
             Err(StoreError::Unknown(_)) => Outcome::Unknown,
         };
         if let Outcome::Written(version) | Outcome::Read(Observation::Found(_, version)) = &outcome

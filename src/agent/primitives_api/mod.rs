@@ -80,7 +80,9 @@ impl From<Error> for Refusal {
             Error::TooLarge { .. } => StatusCode::PAYLOAD_TOO_LARGE,
             Error::Timeout { .. } => StatusCode::LOCKED,
             Error::Busy(_) => StatusCode::TOO_MANY_REQUESTS,
-            Error::Store(StoreError::Unavailable(_)) => StatusCode::SERVICE_UNAVAILABLE,
+            Error::Store(StoreError::Unavailable(_) | StoreError::NotReady(_)) => {
+                StatusCode::SERVICE_UNAVAILABLE
+            }
             Error::Store(StoreError::Unknown(_)) => StatusCode::GATEWAY_TIMEOUT,
             Error::Lost { .. }
             | Error::Interrupted { .. }

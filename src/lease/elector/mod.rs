@@ -9,6 +9,7 @@ use requests::{FIRST_RETRY, Pending, SLOWEST_RETRY};
 pub use requests::{Outcome, Request};
 use serde_json::Value;
 
+use super::queue::QueuePosition;
 use super::standby::Standby;
 use super::term::Term;
 use super::{Backoff, Grant, Member, Moment, Packet, PacketKind, Reason, Record, Timings, Version};
@@ -72,6 +73,9 @@ pub struct Elector {
     hinted: bool,
     retry_at: Moment,
     backoff: Backoff,
+    /// For joining and leaving a queue. A read does not reset it, as one follows every conflict.
+    queue_backoff: Backoff,
+    position: QueuePosition,
     highest_token: u64,
     /// A claim may be in the store although the view does not show it.
     claim_in_doubt: bool,
@@ -114,6 +118,8 @@ impl Elector {
             hinted: false,
             retry_at: Moment::default(),
             backoff: Backoff::new(FIRST_RETRY),
+            queue_backoff: Backoff::new(FIRST_RETRY),
+            position: QueuePosition::default(),
             highest_token: 0,
             claim_in_doubt: false,
             willing: true,
@@ -148,6 +154,11 @@ impl Elector {
     /// From when the record's holder is certain to have stopped, unless it renews.
     pub fn vacant_at(&self) -> Option<Moment> {
         self.current().map(|(view, _)| view.standby.vacant_at(&view.record))
+    }
+
+    /// Far back in a queue, the caller may drop its watch and [`refresh`](Self::refresh) within this long.
+    pub fn poll_interval(&self, now: Moment) -> Option<Duration> {
+        self.position.poll_interval(now).filter(|_| self.record().is_some())
     }
 
     /// The holder, if it is another member and no claim of ours may have replaced it. Following this from
@@ -312,6 +323,11 @@ impl Elector {
         };
         let mut standby = self.view.take().map_or_else(|| Standby::new(now, &record), |view| view.standby);
         standby.observe(now, &record, &self.me);
+        if self.admission != Admission::Listed {
+            let holds = record.member().is_some_and(|holder| holder.uid == self.me.uid);
+            let ahead = record.line.iter().take_while(|member| member.uid != self.me.uid && !holds);
+            self.position.observe(now, ahead.count());
+        }
         self.highest_token = self.highest_token.max(record.token);
         self.view = Some(View { record: *record, standby });
         self.align_term(now, fresh);

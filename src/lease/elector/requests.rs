@@ -12,6 +12,7 @@ use crate::lease::{Handover, Holder, MAX_LINE, Moment, Reason, Record, Terms, Ve
 const LINE_STEP: Duration = Duration::from_millis(500);
 /// Longer in a queue, where a member that is merely slow loses its place.
 const QUEUE_STEP: Duration = Duration::from_millis(1000);
+const SLOWEST_QUEUE_RETRY: Duration = Duration::from_millis(160);
 const FIRST_READ_TIMEOUT: Duration = Duration::from_secs(3);
 pub(super) const FIRST_RETRY: Duration = Duration::from_millis(10);
 pub(super) const SLOWEST_RETRY: Duration = Duration::from_secs(1);
@@ -105,6 +106,7 @@ impl Elector {
             }
             Outcome::Written(version) => {
                 self.backoff.reset();
+                self.queue_backoff.reset();
                 self.handle_written(now, pending, version);
             }
             // A renewal stays in doubt: if a proxy repeated it, the rival was its own first copy.
@@ -112,8 +114,9 @@ impl Elector {
                 if undisturbed {
                     self.read_at = Some(now);
                 }
-                if pending.intent == Intent::Enqueue {
-                    self.back_off(now);
+                if matches!(pending.intent, Intent::Enqueue | Intent::Dequeue) {
+                    let random = self.entropy(now);
+                    self.retry_at = now + self.queue_backoff.next(SLOWEST_QUEUE_RETRY, random);
                 }
             }
             Outcome::Refused => {
@@ -180,7 +183,11 @@ impl Elector {
             standby.is_listed().then_some((now, Intent::Dequeue))
         } else if standby.is_listed() {
             let step = if queue { QUEUE_STEP } else { LINE_STEP };
-            standby.claim_at(record, &self.me, step).map(|at| (at, Intent::Claim))
+            // A waiter ahead may be between two reads, and gets its turn in full after the next.
+            let ahead = record.line.iter().take_while(|member| member.uid != self.me.uid).count();
+            let earliest =
+                (queue && ahead > 0).then(|| self.position.all_awake_at + wait_behind(ahead as u32, step));
+            standby.claim_at(record, &self.me, step).map(|at| (at.max(earliest.unwrap_or(at)), Intent::Claim))
         } else if record.line.is_empty() && standby.vacant_at(record) <= now {
             Some((now, Intent::Claim))
         } else if record.line.len() < MAX_LINE {

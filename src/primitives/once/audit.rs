@@ -5,12 +5,13 @@ use std::time::Duration;
 
 use super::{Run, Turn};
 use crate::clock;
-use crate::lease::{Holder, Record, Timings, Version};
+use crate::lease::{Holder, Moment, Record, Timings, Version};
 use crate::primitives::client::with_timeout;
 use crate::primitives::{Client, Error, Options, options};
 use crate::store::{Key, Kind, StoreError};
 
-/// A record with no run, whose time is that of the last sweep. No key has this name.
+/// Its time is that of the last sweep. The cursor of an unfinished one is the key of a run with no attempt, which
+/// no listing shows. No key has this name.
 const SWEEP_RECORD: &str = "once.last-sweep";
 const SWEEP_INTERVAL: Duration = Duration::from_secs(600);
 /// A sweep delays its caller, so what is left after this long waits for the next one.
@@ -58,39 +59,55 @@ impl Client {
 
     /// Removes the records that have expired, and counts them.
     pub async fn prune_runs(&self) -> Result<usize, Error> {
-        let (mut removed, mut cursor) = (0, None);
+        Ok(self.prune_from(&mut None, None).await?.0)
+    }
+
+    /// Also says whether it came to the end before `deadline`. If not, `cursor` is where to go on.
+    async fn prune_from(
+        &self,
+        cursor: &mut Option<String>,
+        deadline: Option<Moment>,
+    ) -> Result<(usize, bool), Error> {
+        let (mut removed, is_late) = (0, || deadline.is_some_and(|deadline| clock::now() >= deadline));
         loop {
-            for (key, version, run) in self.page_of_runs(&mut cursor).await? {
-                if run.is_expired(clock::wall_ms()) {
-                    match with_timeout(&key, self.store.remove(&key, &version)).await {
-                        Ok(()) => removed += 1,
-                        Err(StoreError::Conflict) => {}
-                        Err(error) => return Err(error.into()),
-                    }
+            let mut next = cursor.clone();
+            let page = self.page_of_runs(&mut next).await?;
+            for (key, version, _) in page.into_iter().filter(|(.., run)| run.is_expired(clock::wall_ms())) {
+                match with_timeout(&key, self.store.remove(&key, &version)).await {
+                    Ok(()) => removed += 1,
+                    Err(StoreError::Conflict) => {}
+                    Err(error) => return Err(error.into()),
+                }
+                if is_late() {
+                    return Ok((removed, false));
                 }
             }
-            if cursor.is_none() {
-                return Ok(removed);
+            *cursor = next;
+            if cursor.is_none() || is_late() {
+                return Ok((removed, cursor.is_none()));
             }
         }
     }
 
     /// Prunes, unless someone has lately. Whoever makes records that expire also clears them away.
-    pub(super) async fn sweep_runs(&self, expire: Duration) {
+    pub(super) async fn sweep_runs(&self, expire: Duration) -> Result<(), Error> {
         let (key, wall_ms) = (Key { kind: Kind::Run, name: SWEEP_RECORD.into() }, clock::wall_ms());
-        let sweep = async {
-            let is_due = self.update_record(&key, |last| {
-                let last =
-                    last.unwrap_or_else(|| Record::free(clock::random_id(), Timings::plain(SWEEP_INTERVAL)));
-                let is_due =
-                    Duration::from_millis(wall_ms.abs_diff(last.renewed_at)) >= expire.min(SWEEP_INTERVAL);
-                is_due.then(|| Record { renewed_at: wall_ms, ..last.successor() })
-            });
-            if is_due.await? { self.prune_runs().await } else { Ok(0) }
-        };
-        if let Ok(Err(error)) = tokio::time::timeout(SWEEP_BUDGET, sweep).await {
-            tracing::warn!(%error, "expired runs were not removed");
+        let (deadline, mut cursor) = (clock::now() + SWEEP_BUDGET, None);
+        let is_due = self.update_record(&key, |last| {
+            let last =
+                last.unwrap_or_else(|| Record::free(clock::random_id(), Timings::plain(SWEEP_INTERVAL)));
+            cursor = Run::of(&last, wall_ms).ok().flatten().map(|unfinished| unfinished.key);
+            let is_due =
+                Duration::from_millis(wall_ms.abs_diff(last.renewed_at)) >= expire.min(SWEEP_INTERVAL);
+            is_due.then(|| Record { renewed_at: wall_ms, note: None, ..last.successor() })
+        });
+        if is_due.await? && !self.prune_from(&mut cursor, Some(deadline)).await?.1 {
+            // With no time, the rest is due at once.
+            let note = cursor.map(|cursor| Run::new(&cursor).note());
+            let unfinished = |last: Record| Record { renewed_at: 0, note: note.clone(), ..last.successor() };
+            self.update_record(&key, |last| last.map(unfinished)).await?;
         }
+        Ok(())
     }
 
     /// One page of runs. It moves `cursor` on, to `None` after the last.
@@ -115,7 +132,6 @@ impl Client {
             Turn::Finished(run) if run.status().is_some() => {}
             _ => return Err(never_ran(key)),
         }
-        self.finished.forget(key);
         let name = options::key(Kind::Run, key)?;
         let (record, version) = self.record(&name).await?.ok_or_else(|| never_ran(key))?;
         let run = Run::of(&record, clock::wall_ms())?.filter(|_| record.holder == Holder::Free);

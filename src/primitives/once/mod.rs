@@ -5,14 +5,14 @@
 //! with no outcome, which is what interrupted means.
 
 mod audit;
-mod finished;
+pub(super) mod decision;
 mod run;
 mod run_guard;
 
 use std::fmt::Display;
 use std::time::Duration;
 
-pub(super) use finished::Finished;
+use decision::{Caller, Step, View};
 pub use run::{Attempt, Ending, MAX_RESULT, Run, Status};
 pub use run_guard::RunGuard;
 use serde::Serialize;
@@ -21,7 +21,7 @@ use serde::de::DeserializeOwned;
 use super::participant::Participant;
 use super::{Client, Error, Guard, Options, options};
 use crate::clock;
-use crate::lease::{Reason, Record};
+use crate::lease::Record;
 use crate::store::{Key, Kind};
 
 const DECLARATION_RETRY: Duration = Duration::from_millis(500);
@@ -38,7 +38,7 @@ impl Client {
     /// Runs `work` unless the key has run already, and returns the result of whoever ran it.
     ///
     /// The result is saved as JSON, and an error as its message. If the key is lost, `work` is cancelled.
-    /// A success is remembered for five minutes, in which asking again costs no request.
+    /// Work that blocks its thread cannot be: its `Ok` still counts, so it must return an error if it stops early.
     ///
     /// ```
     /// # use singleton_operator::primitives::{Client, Error, Options};
@@ -55,18 +55,15 @@ impl Client {
         options: Options,
         work: impl AsyncFnOnce(&Guard) -> Result<T, E>,
     ) -> Result<T, Error> {
-        if let Some(result) = self.finished.get(key) {
-            return decode(key, &result);
-        }
         let winner = match self.begin_run(key, options).await? {
             Turn::Granted(winner) => winner,
-            Turn::Finished(run) => {
-                self.finished.remember(&run);
-                return outcome(&run);
-            }
+            Turn::Finished(run) => return outcome(&run),
         };
-        let failed = |message| Error::Failed { key: key.into(), exit_code: 1, message };
         let guard = winner.guard();
+        let failed = |message| match guard.is_held() {
+            true => Error::Failed { key: key.into(), exit_code: 1, message },
+            false => guard.loss(),
+        };
         let done =
             guard.protect(work(guard)).await.and_then(|done| done.map_err(|error| failed(error.to_string())));
         let ending = match &done {
@@ -79,11 +76,8 @@ impl Client {
             }
             Err(_) => Ending::Interrupted,
         };
-        match winner.finish(ending).await {
-            Ok(run) => self.finished.remember(&run),
-            Err(error) => {
-                tracing::warn!(key, %error, "the outcome was not recorded, and will read as interrupted")
-            }
+        if let Err(error) = winner.finish(ending).await {
+            tracing::warn!(key, %error, "the outcome was not recorded, and will read as interrupted");
         }
         done
     }
@@ -97,68 +91,43 @@ impl Client {
     async fn follow_run(&self, text: &str, options: Options, may_claim: bool) -> Result<Turn, Error> {
         let key = options::key(Kind::Run, text)?;
         let mut participant = Participant::new(self, key.clone(), format!("key {text:?}"), &options)?;
-        let (mut run, mut claimed) = (Run::new(text), Run::new(text));
+        let mut caller = Caller::new(text, &participant.id, &self.identity, options.retry, may_claim);
         loop {
             if let Some(grant) = participant.granted() {
                 return Ok(Turn::Granted(
-                    RunGuard::new(participant, grant, key, claimed, options.expire).into(),
+                    RunGuard::new(participant, grant, key, caller, options.expire).into(),
                 ));
             }
-            let (record, wall_ms) = (participant.session().record().cloned(), clock::wall_ms());
-            let stored = record.as_ref().map(|record| Run::of(record, wall_ms)).transpose()?.flatten();
-            // Deleting the record of a run in progress does not make it one that never began.
-            if stored.is_some() || run.status() != Some(Status::Running) {
-                run = stored.unwrap_or_else(|| Run::new(text));
-            }
-            // An attempt of ours is a claim that committed without its answer. It started nothing.
-            run.attempts.retain(|attempt| attempt.id != participant.id);
-            if run.is_expired(wall_ms) {
-                run = Run::new(text);
-            }
-            participant.release_note = Some(run.note());
-
-            let is_vacant = participant.is_vacant();
-            let is_ours = record.as_ref().is_some_and(|record| participant.holds(record));
-            let is_open = is_vacant && !is_ours && participant.session().has_read();
-            let claims = match (run.status(), &record) {
-                _ if !is_open => false,
-                (Some(Status::Running), Some(expired)) if !options.retry => {
-                    self.declare_interrupted(&mut participant, &key, expired, run.clone()).await?;
-                    continue;
+            let (is_vacant, session) = (participant.is_vacant(), participant.session());
+            let (record, has_read) = (session.record().cloned(), session.has_read());
+            let step =
+                caller.step(&View { has_read, record: record.as_ref(), is_vacant }, clock::wall_ms())?;
+            participant.release_note = Some(caller.release_note());
+            match step {
+                Step::Finished(run) => return Ok(Turn::Finished(run)),
+                Step::DeclareInterrupted(freed) => {
+                    self.replace(&mut participant, &key, record, *freed).await?
                 }
-                // Wanting a missing record brings it back with an unknown holder, who is then waited out.
-                (Some(Status::Running), _) => true,
-                (None, _) if may_claim => true,
-                (Some(Status::Failed | Status::Interrupted), _) if options.retry => true,
-                _ => return Ok(Turn::Finished(run)),
-            };
-            if claims {
-                claimed = run.clone();
-                claimed.begin(&participant.id, &self.identity, wall_ms);
+                Step::Wait { claims, note } => {
+                    participant.session().set_note(Some(note));
+                    participant.session().set_willing(claims);
+                    participant.check_wait(None)?;
+                    participant.advance(is_vacant).await;
+                }
             }
-            let note = if claims { Some(claimed.note()) } else { participant.release_note.clone() };
-            participant.session().set_note(note);
-            participant.session().set_willing(claims);
-            participant.check_wait(None)?;
-            participant.advance(is_vacant).await;
         }
     }
 
-    /// Frees a record that was seen to expire, so that later callers need not wait for it again. If it has
-    /// changed, a renewal was missed, and it is left alone.
-    async fn declare_interrupted(
+    /// Replaces a record that was seen to expire. If it has changed, a renewal was missed, and it is left alone.
+    async fn replace(
         &self,
         participant: &mut Participant,
         key: &Key,
-        expired: &Record,
-        mut run: Run,
+        expired: Option<Record>,
+        freed: Record,
     ) -> Result<(), Error> {
-        let wall_ms = clock::wall_ms();
-        run.end(Ending::Interrupted, wall_ms, None);
-        let freed = Record { note: Some(run.note()), ..expired.released(Reason::Expired, wall_ms) };
         let declared = async {
-            self.update_record(key, |stored| (stored.as_ref() == Some(expired)).then(|| freed.clone()))
-                .await?;
+            self.update_record(key, |stored| (stored == expired).then(|| freed.clone())).await?;
             self.record(key).await
         };
         match declared.await {

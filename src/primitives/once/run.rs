@@ -91,7 +91,7 @@ impl Run {
     }
 
     /// The run in a record, if it has one.
-    pub(super) fn of(record: &Record, wall_ms: u64) -> Result<Option<Self>, Error> {
+    pub(in crate::primitives) fn of(record: &Record, wall_ms: u64) -> Result<Option<Self>, Error> {
         let Some(note) = &record.note else { return Ok(None) };
         let unreadable = |why| Error::Invalid(format!("the record of key {} {why}", note["key"]));
         if note["format"] != FORMAT {
@@ -110,7 +110,7 @@ impl Run {
         Ok(Some(run))
     }
 
-    pub(super) fn note(&self) -> Value {
+    pub(in crate::primitives) fn note(&self) -> Value {
         serde_json::to_value(self).expect("a run holds only plain data")
     }
 
@@ -155,7 +155,7 @@ impl Run {
     }
 
     /// Ends the open attempt, if there is one.
-    pub(super) fn end(&mut self, ending: Ending, wall_ms: u64, expire: Option<Duration>) {
+    pub(in crate::primitives) fn end(&mut self, ending: Ending, wall_ms: u64, expire: Option<Duration>) {
         let Some(open) = self.open_attempt() else { return };
         let (exit_code, mut result) = match ending {
             Ending::Exited { exit_code, result } => (Some(exit_code), result),

@@ -1,14 +1,13 @@
 use std::time::Duration;
 
-use super::{Ending, Run, Status};
+use super::decision::{Caller, LATE_REPORT, LateReport, late_report};
+use super::{Ending, Run};
 use crate::clock;
-use crate::lease::{Grant, Holder, Reason, Record, Timings};
+use crate::lease::Grant;
 use crate::primitives::participant::Participant;
 use crate::primitives::{Client, Error, Guard};
 use crate::store::{Key, StoreError};
 
-/// How long to go on trying to store an outcome that the release did not store.
-const LATE_REPORT: Duration = Duration::from_secs(15);
 const LATE_REPORT_RETRY: Duration = Duration::from_millis(250);
 
 /// The right to run a key. Dropping it records the run as interrupted.
@@ -23,23 +22,17 @@ pub struct RunGuard {
 }
 
 impl RunGuard {
-    /// `run` is what the claim stored.
     pub(super) fn new(
         mut participant: Participant,
         grant: Grant,
         key: Key,
-        mut run: Run,
+        caller: Caller,
         expire: Option<Duration>,
     ) -> Self {
         let (client, id) = (participant.client.clone(), participant.id.clone());
-        // The stored note differs at most in a time, and writing this one instead would cost a renewal.
-        let stored = participant.session().record().and_then(|record| record.note.clone());
-        participant.release_note = stored.or_else(|| Some(run.note()));
-        let note = participant.release_note.clone();
-        participant.session().set_note(note);
-        if let Some(open) = run.open_attempt() {
-            (open.token, open.started_at) = (grant.token, clock::wall_ms());
-        }
+        let (run, note) = caller.into_run(participant.session().record(), grant.token, clock::wall_ms());
+        participant.release_note = Some(note.clone());
+        participant.session().set_note(Some(note));
         Self { guard: Guard::new(participant, grant, None), client, key, id, run, expire }
     }
 
@@ -64,8 +57,10 @@ impl RunGuard {
             Err(error) if retry_for.is_zero() => return Err(error),
             _ => report_late(&client, &key, &id, token, &run).await?.then_some(()).ok_or(loss)?,
         }
-        if let Some(expire) = expire {
-            client.sweep_runs(expire).await;
+        if let Some(expire) = expire
+            && let Err(error) = client.sweep_runs(expire).await
+        {
+            tracing::warn!(%error, "expired runs were not removed");
         }
         Ok(run)
     }
@@ -79,33 +74,19 @@ async fn report_late(
     token: u64,
     run: &Run,
 ) -> Result<bool, StoreError> {
-    let (deadline, note) = (clock::now() + LATE_REPORT, Some(run.note()));
+    let deadline = clock::now() + LATE_REPORT;
     loop {
         let mut is_stored = false;
         let updated = client.update_record(key, |record| {
-            let record = record.unwrap_or_else(|| {
-                Record::unknown(clock::random_id(), Timings::plain(LATE_REPORT), token, LATE_REPORT)
-            });
-            is_stored = record.note == note;
-            let freed = record.released(Reason::Exited, clock::wall_ms());
-            awaits_outcome(&record, id, token).then(|| Record { note: note.clone(), ..freed })
+            let report = late_report(record, (id, token), run, clock::random_id(), clock::wall_ms());
+            is_stored = matches!(report, LateReport::IsStored);
+            if let LateReport::Write(record) = report { Some(*record) } else { None }
         });
         match updated.await {
-            Err(StoreError::Unavailable(_) | StoreError::Unknown(_)) if clock::now() < deadline => {
+            Err(error) if error.is_transient() && clock::now() < deadline => {
                 tokio::time::sleep(LATE_REPORT_RETRY).await;
             }
             updated => return Ok(updated? || is_stored),
         }
-    }
-}
-
-/// Whether attempt `id` is still the record's last, and has no known outcome.
-fn awaits_outcome(record: &Record, id: &str, token: u64) -> bool {
-    match Run::of(record, 0) {
-        Ok(Some(run)) => run.attempts.last().is_some_and(|last| {
-            last.id == id && matches!(last.status, Status::Running | Status::Interrupted)
-        }),
-        Ok(None) => record.holder == Holder::Unknown && record.token <= token,
-        Err(_) => false,
     }
 }

@@ -1,5 +1,6 @@
 //! The stored form of a state, and the rules for changing it.
 
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
@@ -33,7 +34,7 @@ pub struct Document {
 }
 
 /// One value of a state.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[cfg_attr(feature = "operator", derive(schemars::JsonSchema))]
 #[serde(rename_all = "camelCase")]
 pub struct Revision {
@@ -49,6 +50,22 @@ pub struct Revision {
     #[serde(with = "base64_bytes")]
     #[cfg_attr(feature = "operator", schemars(with = "String"))]
     pub data: Vec<u8>,
+}
+
+/// Tells one write from all others, without its data.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub(super) struct Stamp {
+    pub version: u64,
+    digest: u64,
+}
+
+impl Stamp {
+    pub fn of(revision: &Revision) -> Self {
+        Self {
+            version: revision.version,
+            digest: BuildHasherDefault::<DefaultHasher>::new().hash_one(revision),
+        }
+    }
 }
 
 impl Document {
@@ -70,6 +87,19 @@ impl Document {
 
     pub(super) fn fenced(&self, token: u64) -> Self {
         Self { fence: token, ..self.clone() }
+    }
+
+    /// The version that one of `writes` has stored, if any has. It fails if that can no longer be told.
+    pub(super) fn landed(&self, writes: &[Stamp]) -> Result<Option<u64>, Error> {
+        let kept = || self.previous.iter().chain(&self.current);
+        if let Some(write) = writes.iter().find(|write| kept().any(|kept| Stamp::of(kept) == **write)) {
+            return Ok(Some(write.version));
+        }
+        let oldest = kept().next().map_or(0, |oldest| oldest.version);
+        if writes.iter().any(|write| write.version < oldest) {
+            return Err(Error::Busy(format!("state {:?} has been written twice meanwhile", self.name)));
+        }
+        Ok(None)
     }
 
     /// The next document, and how long to wait before storing it. `token` is `None` for an outsider.

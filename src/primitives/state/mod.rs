@@ -6,14 +6,16 @@
 mod document;
 
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
 
+use document::Stamp;
 pub use document::{Document, Revision};
 use tokio::sync::Semaphore;
 
 use super::client::{with_timeout, with_timeout_for};
 use super::{Client, Error, options};
 use crate::clock;
-use crate::lease::{Holder, Record, Version};
+use crate::lease::{Backoff, Holder, Record, Version};
 use crate::store::{Key, Kind, StoreError};
 
 /// The largest value, in bytes.
@@ -22,6 +24,8 @@ pub const MAX_STATE: usize = 512 * 1024;
 const MAX_QUEUED: usize = 32;
 /// How often to start over when someone else's write comes first.
 const TRIES: usize = 20;
+const FIRST_RETRY: Duration = Duration::from_millis(20);
+const SLOWEST_RETRY: Duration = Duration::from_millis(500);
 
 /// The state of one workload or lock. Clones share the last known value.
 ///
@@ -137,17 +141,35 @@ impl Client {
 impl State {
     /// Reads the state. Once a holder has had an answer that is not stale, no earlier holder can write.
     pub async fn read(&self, access: Access) -> Result<Snapshot, Error> {
-        let (cached, stale) = match self.fetch_fenced(access).await {
-            Ok(cached) => (cached, false),
-            Err(away @ (StoreError::Unavailable(_) | StoreError::Unknown(_))) => {
-                // What was known before this term may have been replaced since, and a holder would build on it.
-                let is_of_use = |cached: &Arc<Cached>| match access {
-                    Access::Holder(token) | Access::Token(token) => cached.document.fence >= token,
-                    Access::Outsider | Access::Force => true,
-                };
-                (self.cached().clone().filter(is_of_use).ok_or(away)?, true)
+        self.read_while(access, || false).await
+    }
+
+    /// Tries a store that is away again, while `holds` says so and there is no value to fall back on.
+    pub(crate) async fn read_while(
+        &self,
+        access: Access,
+        holds: impl Fn() -> bool,
+    ) -> Result<Snapshot, Error> {
+        // What was known before this term may have been replaced since, and a holder would build on it.
+        let is_of_use = |cached: &Arc<Cached>| match access {
+            Access::Holder(token) | Access::Token(token) => cached.document.fence >= token,
+            Access::Outsider | Access::Force => true,
+        };
+        let mut backoff = Backoff::new(FIRST_RETRY);
+        let (cached, stale) = loop {
+            let error = match self.fetch_fenced(access).await {
+                Ok(cached) => break (cached, false),
+                Err(error) => error,
+            };
+            if let Some(cached) =
+                self.cached().clone().filter(|cached| error.is_transient() && is_of_use(cached))
+            {
+                break (cached, true);
             }
-            Err(error) => return Err(error.into()),
+            if !error.is_transient() || !holds() {
+                return Err(error.into());
+            }
+            tokio::time::sleep(backoff.next(SLOWEST_RETRY, clock::random_id())).await;
         };
         let Document { current, previous, .. } = cached.document.clone();
         Ok(Snapshot { current, previous, stale })
@@ -155,6 +177,16 @@ impl State {
 
     /// Changes the state, and returns its new version. A fast loop of writes is slowed down.
     pub async fn write(&self, access: Access, update: Update) -> Result<u64, Error> {
+        self.write_while(access, update, || false).await
+    }
+
+    /// Tries a store that is away again, while `holds` says so.
+    pub(crate) async fn write_while(
+        &self,
+        access: Access,
+        update: Update,
+        holds: impl Fn() -> bool,
+    ) -> Result<u64, Error> {
         if update.data.as_ref().is_some_and(|data| data.len() > MAX_STATE) {
             return Err(Error::TooLarge { what: "the state", limit: MAX_STATE });
         }
@@ -163,29 +195,58 @@ impl State {
             Error::Busy(format!("state {name:?} has {MAX_QUEUED} writes waiting already; write less often"))
         })?;
         let _turn = turn.lock().await;
+        let (mut backoff, mut in_doubt) = (Backoff::new(FIRST_RETRY), Vec::new());
+        loop {
+            let error = match self.try_write(access, &update, &mut in_doubt).await {
+                Ok(version) => return Ok(version),
+                Err(error) => error,
+            };
+            if matches!(&error, Error::Store(cause) if cause.is_transient()) {
+                clock::sleep_until(Some(clock::now() + backoff.next(SLOWEST_RETRY, clock::random_id())))
+                    .await;
+                if holds() {
+                    continue;
+                }
+            }
+            let doubt = format!("{error}; the write may or may not land, so read before relying on either");
+            return Err(if in_doubt.is_empty() { error } else { StoreError::Unknown(doubt).into() });
+        }
+    }
+
+    /// `in_doubt` gathers the writes that got no answer. Each was a swap from a version that has since changed,
+    /// or from the same one as the next, so at most one of them lands.
+    async fn try_write(
+        &self,
+        access: Access,
+        update: &Update,
+        in_doubt: &mut Vec<Stamp>,
+    ) -> Result<u64, Error> {
+        let name = &self.0.name;
         // A holder's last known document is nearly always the stored one, which spares a read.
-        let mut guess = self.cached().clone().filter(|_| matches!(access, Access::Holder(_)));
+        let mut guess =
+            self.cached().clone().filter(|_| matches!(access, Access::Holder(_)) && in_doubt.is_empty());
         for _ in 0..TRIES {
             let is_guess = guess.is_some();
             let (cached, token) = match (guess.take(), access) {
                 (Some(cached), Access::Holder(token)) => (cached, Some(token)),
                 _ => self.fetch_authorized(access).await?,
             };
-            let (next, wait) = match cached.document.updated(token, &update, clock::wall_ms()) {
+            if let Some(version) = cached.document.landed(in_doubt)? {
+                return Ok(version);
+            }
+            let (next, wait) = match cached.document.updated(token, update, clock::wall_ms()) {
                 Err(_) if is_guess => continue,
                 updated => updated?,
             };
             clock::sleep_until(Some(clock::now() + wait)).await;
+            let stamp = next.current.as_ref().map(Stamp::of).unwrap_or_default();
             match self.swap(&cached, next).await {
-                Ok(cached) => {
-                    return Ok(cached.document.current.as_ref().map_or(0, |current| current.version));
-                }
+                Ok(_) => return Ok(stamp.version),
                 Err(StoreError::Conflict) => {}
-                Err(StoreError::Unknown(cause)) => {
-                    let doubt = "the write may or may not land, so read before relying on either";
-                    return Err(StoreError::Unknown(format!("{cause}; {doubt}")).into());
+                Err(error) => {
+                    in_doubt.extend(matches!(error, StoreError::Unknown(_)).then_some(stamp));
+                    return Err(error.into());
                 }
-                Err(error) => return Err(error.into()),
             }
         }
         Err(Error::Busy(format!("state {name:?} keeps changing under this write; write from one place")))

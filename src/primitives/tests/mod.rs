@@ -3,6 +3,7 @@
 mod formats;
 mod lock;
 mod once;
+mod simulation;
 mod state;
 
 use std::sync::{Arc, Mutex};

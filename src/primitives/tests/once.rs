@@ -32,11 +32,10 @@ async fn a_hundred_racers_run_it_once_and_share_its_result() {
 }
 
 #[tokio::test]
-async fn a_finished_key_costs_one_read_and_then_nothing() {
+async fn a_finished_key_costs_one_read() {
     let (client, link, winner) = two_clients();
     assert_eq!(ask(&winner, at_once(), Ok(1)).await, Ok(1));
     assert_eq!(ask(&client, at_once(), Ok(2)).await, Ok(1));
-    assert_eq!(ask(&client, at_once(), Ok(3)).await, Ok(1));
     assert_eq!(link.requests(), ["read"]);
 }
 

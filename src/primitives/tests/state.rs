@@ -64,7 +64,7 @@ async fn a_singleton_saves_again_after_a_lost_answer_and_refuses_a_later_schema(
     let mut count = acquire(2).await.unwrap();
     *count = 1;
     link.set(Fault::LoseAnswer);
-    assert!(matches!(count.save().await, Err(Error::Store(StoreError::Unknown(_)))));
+    count.save().await.unwrap();
     *count = 2;
     count.save().await.unwrap();
     drop(count);

@@ -97,6 +97,10 @@ impl KubernetesStore {
                         "{subject}: the cluster lacks the SingletonState CRD; install the chart"
                     ))
                 }
+                // A state's write may still have been applied. For a lease record that does no harm.
+                _ if key.kind != Kind::State && message.contains("database space exceeded") => {
+                    StoreError::Denied(message)
+                }
                 429 => StoreError::Unavailable(message),
                 400..500 if status.code != 408 => StoreError::Denied(message),
                 _ => StoreError::Unknown(message),
@@ -178,15 +182,24 @@ impl Store for KubernetesStore {
     }
 
     fn list<'a>(&'a self, kind: Kind, cursor: Option<&'a str>) -> Reply<'a, Page> {
-        let parameters = ListParams {
-            label_selector: object::label(kind).map(|value| format!("{KIND_LABEL}={value}")),
-            limit: PAGE_SIZE.try_into().ok(),
-            continue_token: cursor.map(Into::into),
-            ..Default::default()
-        };
-        let list = async move {
+        let page = move |continue_token| async move {
+            let parameters = ListParams {
+                label_selector: object::label(kind).map(|value| format!("{KIND_LABEL}={value}")),
+                limit: PAGE_SIZE.try_into().ok(),
+                continue_token,
+                ..Default::default()
+            };
             let request = Request::new(self.collection(kind)).list(&parameters);
             self.client.request::<List>(request.map_err(kube::Error::BuildRequest)?).await
+        };
+        let list = async move {
+            match page(cursor.map(Into::into)).await {
+                // A cursor expires within minutes. The refusal holds one for the same place in today's data.
+                Err(kube::Error::Api(status)) if status.code == 410 => {
+                    page(status.metadata.and_then(|list| list.continue_)).await
+                }
+                listed => listed,
+            }
         };
         let all = Key { kind, name: "records".into() };
         list.map(move |list| {

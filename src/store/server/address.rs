@@ -2,12 +2,14 @@
 
 use std::collections::BTreeMap;
 use std::fmt;
+use std::time::Duration;
 
 use percent_encoding::percent_decode_str;
 
 const MAX_HOSTS: usize = 16;
 const COMMON_PARAMETERS: &[&str] =
     &["user", "password", "password_file", "sslmode", "sslrootcert", "sslcert", "sslkey"];
+const TLS_FILES: [&str; 3] = ["sslrootcert", "sslcert", "sslkey"];
 const ESCAPING: &str = "write @, & and % in a password as %40, %26 and %25";
 
 /// `SCHEME://[USER[:PASSWORD]@]HOST[:PORT][,HOST[:PORT]...][/PATH][?NAME=VALUE&...]`
@@ -15,20 +17,41 @@ pub struct Address {
     pub hosts: Vec<Host>,
     /// Without slashes at its ends.
     pub path: String,
-    pub wants_tls: bool,
+    pub tls: Tls,
+    /// For each host, if the URL sets it.
+    pub connect_timeout: Option<Duration>,
     /// The user and the password are here too.
     parameters: BTreeMap<String, String>,
 }
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Tls {
+    Off,
+    /// If the server offers it, and whatever its certificate. Only PostgreSQL can tell.
+    #[cfg(feature = "postgres")]
+    Preferred,
+    Verified,
+}
+
+/// A URL that is split and decoded, but not yet judged.
+pub struct Url {
+    pub scheme: String,
+    /// As they were written, with commas between them.
+    pub hosts: String,
+    pub path: String,
+    pub parameters: BTreeMap<String, String>,
+}
+
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Host {
+    /// With a leading slash, the directory of a Unix socket.
     pub name: String,
     pub port: u16,
 }
 
-impl Address {
+impl Url {
     /// `extras` are the parameters that only this store takes.
-    pub fn parse(url: &str, default_port: u16, extras: &[&str]) -> Result<Self, String> {
+    pub fn parse(url: &str, extras: &[&str]) -> Result<Self, String> {
         let (scheme, rest) = url.trim().split_once("://").ok_or("it has no scheme")?;
         // People leave passwords unescaped, so everything up to the last @ is taken for one.
         let (login, rest) = rest.rsplit_once('@').unwrap_or(("", rest));
@@ -52,11 +75,51 @@ impl Address {
                 return Err(format!("it gives {name} twice"));
             }
         }
-        let hosts = hosts.split(',').map(|host| Host::parse(host.trim(), default_port));
-        let hosts = hosts.collect::<Option<Vec<_>>>().filter(|hosts| hosts.len() <= MAX_HOSTS);
+        Ok(Self {
+            scheme: scheme.into(),
+            hosts: hosts.into(),
+            path: decode(path.trim_matches('/'))?,
+            parameters,
+        })
+    }
+
+    /// The hosts, as `HOST[:PORT]`. With `takes_sockets`, also as escaped directories.
+    pub fn hosts(&self, default_port: u16, takes_sockets: bool) -> Option<Vec<Host>> {
+        let host = |text: &str| {
+            Host::parse(text.trim(), default_port).filter(|host| takes_sockets || !host.is_socket())
+        };
+        self.hosts.split(',').map(host).collect()
+    }
+
+    pub fn tls(&self) -> Result<Tls, String> {
+        let has_file = TLS_FILES.iter().any(|name| self.parameters.contains_key(*name));
+        let is_implied = has_file || self.scheme.eq_ignore_ascii_case("rediss");
+        match self.parameters.get("sslmode").map(String::as_str) {
+            Some("disable") if is_implied => Err("it asks for TLS and has sslmode=disable; drop one".into()),
+            None if is_implied => Ok(Tls::Verified),
+            Some("require" | "verify-ca" | "verify-full") => Ok(Tls::Verified),
+            None | Some("disable") => Ok(Tls::Off),
+            Some(_) => Err("its sslmode must be verify-full, require or disable".into()),
+        }
+    }
+}
+
+impl Address {
+    /// `extras` are the parameters that only this store takes.
+    pub fn parse(url: &str, default_port: u16, extras: &[&str]) -> Result<Self, String> {
+        let url = Url::parse(url, extras)?;
+        Self::new(url.hosts(default_port, false), url.tls()?, url)
+    }
+
+    /// `hosts` is `None` if one of them is malformed.
+    pub fn new(
+        hosts: Option<Vec<Host>>,
+        tls: Tls,
+        Url { path, parameters, .. }: Url,
+    ) -> Result<Self, String> {
+        let hosts = hosts.filter(|hosts| (1..=MAX_HOSTS).contains(&hosts.len()));
         let hosts = hosts.ok_or(format!("it needs 1 to {MAX_HOSTS} hosts, as HOST:PORT or [IPV6]:PORT"))?;
-        let wants_tls = wants_tls(scheme, &parameters)?;
-        Ok(Self { hosts, path: decode(path.trim_matches('/'))?, wants_tls, parameters })
+        Ok(Self { hosts, path, tls, connect_timeout: None, parameters })
     }
 
     pub fn parameter(&self, name: &str) -> Option<&str> {
@@ -89,18 +152,6 @@ impl Address {
     }
 }
 
-fn wants_tls(scheme: &str, parameters: &BTreeMap<String, String>) -> Result<bool, String> {
-    let has_file = ["sslrootcert", "sslcert", "sslkey"].iter().any(|name| parameters.contains_key(*name));
-    let is_implied = has_file || scheme.eq_ignore_ascii_case("rediss");
-    match parameters.get("sslmode").map(String::as_str) {
-        None => Ok(is_implied),
-        Some("require" | "verify-ca" | "verify-full") => Ok(true),
-        Some("disable") if is_implied => Err("it asks for TLS and has sslmode=disable; drop one".into()),
-        Some("disable") => Ok(false),
-        Some(_) => Err("its sslmode must be require or disable".into()),
-    }
-}
-
 fn decode(text: &str) -> Result<String, String> {
     let decoded = percent_decode_str(text).decode_utf8();
     decoded.map(Into::into).map_err(|_| format!("it has an escape that is not UTF-8; {ESCAPING}"))
@@ -113,9 +164,17 @@ impl Host {
             None => text.split_at(text.find(':').unwrap_or(text.len())),
         };
         let port = if port.is_empty() { default_port } else { port.strip_prefix(':')?.parse().ok()? };
+        Self::new(&decode(name).ok()?, port)
+    }
+
+    pub fn new(name: &str, port: u16) -> Option<Self> {
+        let host = Self { name: name.into(), port };
         let is_allowed = |c: char| c.is_ascii_alphanumeric() || ".-_:".contains(c);
-        (!name.is_empty() && name.chars().all(is_allowed) && port != 0)
-            .then(|| Self { name: name.into(), port })
+        (!name.is_empty() && (host.is_socket() || name.chars().all(is_allowed)) && port != 0).then_some(host)
+    }
+
+    pub fn is_socket(&self) -> bool {
+        self.name.starts_with('/')
     }
 }
 
@@ -146,9 +205,9 @@ mod tests {
         let hosts: Vec<_> = address.hosts.iter().map(Host::to_string).collect();
         assert_eq!(hosts, ["one:7", "[::1]:8", "two:9"]);
         assert_eq!((address.parameter("user"), address.password()), (Some("me"), Ok(Some("a/b".into()))));
-        assert_eq!((address.path.as_str(), address.wants_tls), ("a/b", true));
-        assert!(parse("rediss://a").unwrap().wants_tls && parse("x://a?sslrootcert=b").unwrap().wants_tls);
-        assert!(!parse("x://a").unwrap().wants_tls);
+        assert_eq!((address.path.as_str(), address.tls), ("a/b", Tls::Verified));
+        let modes = ["rediss://a", "x://a?sslrootcert=b", "x://a"].map(|url| parse(url).unwrap().tls);
+        assert_eq!(modes, [Tls::Verified, Tls::Verified, Tls::Off]);
     }
 
     #[test]

@@ -58,6 +58,12 @@ impl<B: Backend> Connector<B> {
         };
         attempt.await
     }
+
+    /// Closes the connection, unless a request or a watch has it.
+    pub fn disconnect_if_idle(&self) {
+        let mut latest = self.latest.lock().unwrap_or_else(PoisonError::into_inner);
+        latest.take_if(|attempt| matches!(attempt.peek(), Some(Ok(open)) if Arc::strong_count(open) == 1));
+    }
 }
 
 /// The hosts are tried in turn, but a slow one is not waited for.
@@ -68,15 +74,18 @@ async fn connect_to_any<B: Backend>(
     let mut untried =
         address.hosts.iter().cycle().skip(first % address.hosts.len()).take(address.hosts.len());
     let (mut attempts, mut causes, mut is_denied) = (FuturesUnordered::new(), Vec::new(), true);
+    let mut is_full = false;
     loop {
         attempts.extend(untried.next().map(|host| connect(&address, host)));
         match tokio::time::timeout(HEAD_START, attempts.next()).await {
             Ok(Some(Ok(connection))) => return Ok(Arc::new(connection)),
             Ok(Some(Err(error))) => {
                 is_denied &= matches!(error, StoreError::Denied(_));
+                is_full |= matches!(error, StoreError::NotReady(_));
                 causes.push(error.to_string());
             }
             Ok(None) if is_denied => return Err(StoreError::Denied(causes.join("; "))),
+            Ok(None) if is_full => return Err(StoreError::NotReady(causes.join("; "))),
             Ok(None) => return Err(StoreError::Unavailable(causes.join("; "))),
             Err(_slow) => {}
         }
@@ -84,8 +93,9 @@ async fn connect_to_any<B: Backend>(
 }
 
 async fn connect<B: Backend>(address: &Address, host: &Host) -> Result<Connection<B>, StoreError> {
-    let silent = || format!("no answer in {CONNECT_TIMEOUT:?}; check the address, and whether it needs TLS");
-    let connected = tokio::time::timeout(CONNECT_TIMEOUT, B::connect(address, host)).await;
+    let limit = address.connect_timeout.unwrap_or(CONNECT_TIMEOUT);
+    let silent = || format!("no answer in {limit:?}; check the address, and whether it needs TLS");
+    let connected = tokio::time::timeout(limit, B::connect(address, host)).await;
     let connected = connected.unwrap_or_else(|_| Err(StoreError::Unavailable(silent())));
     let (backend, driver) = connected.map_err(|error| name_server::<B>(host, error))?;
     Ok(Connection::new(backend, host.clone(), driver))
@@ -93,8 +103,10 @@ async fn connect<B: Backend>(address: &Address, host: &Host) -> Result<Connectio
 
 /// Says which server the error is about.
 fn name_server<B: Backend>(host: &Host, mut error: StoreError) -> StoreError {
-    if let StoreError::Denied(cause) | StoreError::Unavailable(cause) | StoreError::Unknown(cause) =
-        &mut error
+    if let StoreError::Denied(cause)
+    | StoreError::Unavailable(cause)
+    | StoreError::NotReady(cause)
+    | StoreError::Unknown(cause) = &mut error
     {
         *cause = format!("{} at {host}: {cause}", B::NAME);
     }

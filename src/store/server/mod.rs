@@ -11,17 +11,18 @@ pub(super) mod dial;
 #[cfg(any(feature = "redis", feature = "postgres"))]
 pub(super) mod subscriptions;
 
-use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
-pub(super) use address::{Address, Host};
+#[cfg(feature = "postgres")]
+pub(super) use address::Url;
+pub(super) use address::{Address, Host, Tls};
 use connection::{Connection, Connector};
 use futures::future::BoxFuture;
 use futures::stream::{self, BoxStream};
 use futures::{FutureExt, StreamExt, TryFutureExt};
 
-use super::{Change, Entry, Key, Kind, Page, Reply, Store, StoreError, Version};
+use super::{Change, Entry, Key, Kind, Limits, Page, Reply, Store, StoreError, Version};
 use crate::clock;
 use crate::lease::{Moment, Record};
 
@@ -41,6 +42,12 @@ pub(super) trait Backend: Sized + Send + Sync + 'static {
     const PORT: u16;
     /// The parameters of its URL, beyond the common ones.
     const PARAMETERS: &[&str] = &[];
+    /// See [`Limits`].
+    const HAS_FEW_CONNECTIONS: bool = true;
+
+    fn address(url: &str) -> Result<Address, String> {
+        Address::parse(url, Self::PORT, Self::PARAMETERS)
+    }
 
     /// Also returns the future that carries the connection, and ends with it.
     fn connect(
@@ -85,15 +92,14 @@ pub(super) enum WriteOutcome {
 struct ServerStore<B> {
     connector: Connector<B>,
     durable_until: Mutex<Moment>,
-    has_warned: AtomicBool,
 }
 
 /// It connects at the first request.
 pub(super) fn open<B: Backend>(url: &str) -> StoreResult<Arc<dyn Store>> {
-    let address = Address::parse(url, B::PORT, B::PARAMETERS)
+    let address = B::address(url)
         .map_err(|cause| StoreError::Denied(format!("the URL of {} is unusable: {cause}", B::NAME)))?;
     let connector = Connector::<B>::new(address);
-    Ok(Arc::new(ServerStore { connector, durable_until: Mutex::default(), has_warned: false.into() }))
+    Ok(Arc::new(ServerStore { connector, durable_until: Mutex::default() }))
 }
 
 impl<B: Backend> ServerStore<B> {
@@ -124,16 +130,10 @@ impl<B: Backend> ServerStore<B> {
         match connection.request(connection.backend.write(&write)).await? {
             WriteOutcome::Written => Ok(()),
             WriteOutcome::Conflict => Err(StoreError::Conflict),
-            WriteOutcome::TooEarly => {
-                let cause = connection.name_server(StoreError::Unavailable(format!(
-                    "it is new or may have lost data, so it grants nothing for up to {LONGEST_LEASE:?}, \
-                     by when any earlier holder has stopped"
-                )));
-                if !self.has_warned.swap(true, Ordering::Relaxed) {
-                    tracing::warn!("{cause}");
-                }
-                Err(cause)
-            }
+            WriteOutcome::TooEarly => Err(connection.name_server(StoreError::NotReady(format!(
+                "it is new, has restarted or may have lost data, so it grants nothing for up to \
+                 {LONGEST_LEASE:?}, by when any earlier holder has stopped"
+            )))),
         }
     }
 }
@@ -183,6 +183,16 @@ impl<B: Backend> Store for ServerStore<B> {
         .map_err(nothing_written)
         .boxed()
     }
+
+    fn limits(&self) -> Limits {
+        Limits { longest_lease: Some(LONGEST_LEASE), has_few_connections: B::HAS_FEW_CONNECTIONS }
+    }
+
+    fn disconnect_if_idle(&self) {
+        if B::HAS_FEW_CONNECTIONS {
+            self.connector.disconnect_if_idle();
+        }
+    }
 }
 
 /// Refuses what is over a limit, and says whether `value` is a claim.
@@ -193,11 +203,7 @@ fn validate(key: &Key, value: &[u8]) -> StoreResult<bool> {
     let record = (key.kind != Kind::State).then(|| Record::decode(value).ok()).flatten();
     let Some(record) = record.filter(|record| record.member().is_some()) else { return Ok(false) };
     if record.terms.duration > LONGEST_LEASE {
-        return Err(StoreError::Denied(format!(
-            "the lease is {:?}, but this store allows {LONGEST_LEASE:?} at most, which is how long it waits \
-             after a loss of data; choose a shorter one, which is renewed for as long as the work takes",
-            record.terms.duration
-        )));
+        return Err(StoreError::lease_too_long(record.terms.duration, LONGEST_LEASE));
     }
     // A waiter that joins the line also writes a record which has not been renewed yet.
     Ok(record.renewal == 0)

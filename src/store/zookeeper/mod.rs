@@ -2,31 +2,54 @@
 //!
 //! A node's own version starts again when the node is made again, so a swap is a transaction that deletes the
 //! node `versions/OLD` and creates `versions/NEW`. That node also holds what does not fit in one request.
+//!
+//! A record that is deleted by hand leaves its version's node behind. So a swap first reads the record, and
+//! its transaction checks that the record has been neither changed nor made again since. The latter is counted
+//! by the version of one of the nodes `versions/created-N`.
 
 mod tunnel;
 
+use std::collections::HashMap;
 use std::time::Duration;
 
 use futures::future::{BoxFuture, try_join_all};
 use futures::stream::{self, BoxStream};
 use futures::{FutureExt, StreamExt};
+use tokio::sync::Mutex;
 use zookeeper_client::{
     Acls, AddWatchMode, Client, Connector, CreateMode, CreateOptions, Error, EventType, MultiWriteError,
     PersistentWatcher,
 };
 
-use super::server::{Address, Backend, Host, LONGEST_LEASE, StoreResult, Write, WriteOutcome, pack, unpack};
+use super::server::{
+    Address, Backend, Host, LONGEST_LEASE, StoreResult, Tls, Write, WriteOutcome, dial, pack, unpack,
+};
 use super::{Change, Entry, Key, Kind, PAGE_SIZE, Page, StoreError, Version};
+use crate::clock;
+use crate::lease::Backoff;
 
 /// The most that a record's own node holds. By default a request is limited to 1 MiB.
 const HEAD: usize = 900 * 1024;
 /// The client allows two fifths of this for connecting.
 const SESSION_TIMEOUT: Duration = Duration::from_secs(20);
+const CREATION_COUNTERS: u8 = 32;
+/// How long to try a server that accepts a connection and then closes it.
+const WAIT_FOR_ROOM: Duration = Duration::from_secs(5);
 
 pub struct ZooKeeper {
     client: Client,
     root: String,
     creation: CreateOptions<'static>,
+    /// The sorted names of each listing that is under way, as the server can only send them all at once.
+    listings: Mutex<HashMap<Kind, Vec<String>>>,
+}
+
+enum Attempt {
+    Done(WriteOutcome),
+    /// Something changed between the read and the transaction, perhaps only another record's creation.
+    Overtaken,
+    /// A node that [`ZooKeeper::prepare`] makes is missing.
+    Unprepared,
 }
 
 impl Backend for ZooKeeper {
@@ -40,7 +63,7 @@ impl Backend for ZooKeeper {
         let connector = || Client::connector().with_session_timeout(SESSION_TIMEOUT).with_fail_eagerly();
         // A login that is sent along with the greeting sometimes breaks a connection to the Netty server, so it
         // goes that way only to a server which takes nothing without one.
-        let connected = match (start_session(connector(), address, host).await?, &login) {
+        let connected = match (start_session_when_there_is_room(connector, address, host).await?, &login) {
             (Err(Error::AuthFailed), Some(login)) => {
                 start_session(connector().with_auth("digest", login.as_bytes()), address, host).await?
             }
@@ -62,7 +85,8 @@ impl Backend for ZooKeeper {
             }
         };
         let root = address.root();
-        Ok((Self { client, root, creation: CreateMode::Persistent.with_acls(rights) }, driver.boxed()))
+        let creation = CreateMode::Persistent.with_acls(rights);
+        Ok((Self { client, root, creation, listings: Mutex::default() }, driver.boxed()))
     }
 
     async fn read(&self, key: &Key) -> StoreResult<Option<Entry>> {
@@ -76,13 +100,19 @@ impl Backend for ZooKeeper {
         let packed = write.next.map(pack).unwrap_or_default();
         let (head, tail) =
             packed.split_at_checked(HEAD).map_or((&*packed, None), |(head, tail)| (head, Some(tail)));
-        match self.try_write(write, head, tail).await? {
-            Some(outcome) => Ok(outcome),
-            None if self.prepare().await? || !write.is_claim => {
-                let gone = || StoreError::Unavailable(format!("{} is being deleted", self.root));
-                self.try_write(write, head, tail).await?.ok_or_else(gone)
+        let mut is_prepared = false;
+        loop {
+            match self.try_write(write, head, tail).await? {
+                Attempt::Done(outcome) => return Ok(outcome),
+                Attempt::Overtaken => {}
+                Attempt::Unprepared if is_prepared => {
+                    return Err(StoreError::Unavailable(format!("{} is being deleted", self.root)));
+                }
+                Attempt::Unprepared if self.prepare(write.key).await? || !write.is_claim => {
+                    is_prepared = true
+                }
+                Attempt::Unprepared => return Ok(WriteOutcome::TooEarly),
             }
-            None => Ok(WriteOutcome::TooEarly),
         }
     }
 
@@ -96,11 +126,22 @@ impl Backend for ZooKeeper {
 
     async fn list(&self, kind: Kind, cursor: Option<&str>) -> StoreResult<Page> {
         let folder = format!("{}/{}", self.root, kind.as_str());
-        self.client.sync("/").await.map_err(failure)?;
-        let mut names = found(self.client.list_children(&folder).await)?.unwrap_or_default();
-        names.retain(|name| Some(name.as_str()) > cursor);
-        names.sort_unstable();
-        names.truncate(PAGE_SIZE);
+        let names = {
+            let mut listings = self.listings.lock().await;
+            if cursor.is_none() || !listings.contains_key(&kind) {
+                self.client.sync("/").await.map_err(failure)?;
+                let mut all = found(self.client.list_children(&folder).await)?.unwrap_or_default();
+                all.sort_unstable();
+                listings.insert(kind, all);
+            }
+            let all = &listings[&kind];
+            let later = &all[all.partition_point(|name| Some(name.as_str()) <= cursor)..];
+            let names: Vec<_> = later.iter().take(PAGE_SIZE).cloned().collect();
+            if names.len() < PAGE_SIZE {
+                listings.remove(&kind);
+            }
+            names
+        };
         let paths: Vec<_> = names.iter().map(|name| format!("{folder}/{name}")).collect();
         let entries = try_join_all(paths.iter().map(|path| self.fetch(path))).await?;
         let next = names.get(PAGE_SIZE - 1).cloned();
@@ -144,67 +185,79 @@ impl ZooKeeper {
         }
     }
 
-    /// `None` if a node that [`prepare`](Self::prepare) makes is missing.
-    async fn try_write(
-        &self,
-        write: &Write<'_>,
-        head: &[u8],
-        tail: Option<&[u8]>,
-    ) -> StoreResult<Option<WriteOutcome>> {
+    /// Records share these, so that none is left behind by a record that is removed.
+    fn creation_counter(&self, key: &Key) -> String {
+        let digest = ring::digest::digest(&ring::digest::SHA256, key.name.as_bytes());
+        format!("{}/versions/created-{}", self.root, digest.as_ref()[0] % CREATION_COUNTERS)
+    }
+
+    async fn try_write(&self, write: &Write<'_>, head: &[u8], tail: Option<&[u8]>) -> StoreResult<Attempt> {
         let (path, next) = (self.path(write.key), write.next.map(|next| self.version_path(&next.version)));
-        let sent_ahead = next.as_ref().zip(tail);
-        if let Some((next, tail)) = sent_ahead
-            && found(self.client.create(next, tail, &self.creation).await)?.is_none()
-        {
-            return Ok(None);
-        }
+        let counter = self.creation_counter(write.key);
         let mut steps = self.client.new_multi_writer();
-        let mut compose = || {
-            steps.add_check_version(
-                &format!("{}/{}", self.root, if write.is_claim { "open" } else { "life" }),
-                -1,
-            )?;
-            match write.expected {
-                None => steps.add_create(&path, head, &self.creation)?,
-                Some(expected) => {
-                    steps.add_delete(&self.version_path(expected), None)?;
-                    if next.is_some() {
-                        steps.add_set_data(&path, head, None)
-                    } else {
-                        steps.add_delete(&path, None)
-                    }?;
+        let gate = format!("{}/{}", self.root, if write.is_claim { "open" } else { "life" });
+        steps.add_check_version(&gate, -1).map_err(failure)?;
+        if let Some(expected) = write.expected {
+            // The counter is read before the record.
+            let reads =
+                (self.client.sync("/"), self.client.check_stat(&counter), self.client.get_data(&path));
+            let (synced, created, stored) = tokio::join!(reads.0, reads.1, reads.2);
+            synced.map_err(failure)?;
+            let is_expected =
+                |(data, _): &(Vec<u8>, _)| data.starts_with(format!("{} ", expected.0).as_bytes());
+            let Some((_, node)) = found(stored)?.filter(is_expected) else {
+                return Ok(Attempt::Done(WriteOutcome::Conflict));
+            };
+            let Some(created) = created.map_err(failure)? else { return Ok(Attempt::Unprepared) };
+            steps.add_check_version(&counter, created.version).map_err(failure)?;
+            steps.add_delete(&self.version_path(expected), None).map_err(failure)?;
+            match next {
+                Some(_) => steps.add_set_data(&path, head, Some(node.version)),
+                None => steps.add_delete(&path, Some(node.version)),
+            }
+        } else {
+            steps
+                .add_set_data(&counter, &[], None)
+                .and_then(|()| steps.add_create(&path, head, &self.creation))
+        }
+        .map_err(failure)?;
+        let sent_ahead = next.as_ref().zip(tail);
+        if let Some((next, tail)) = sent_ahead {
+            if found(self.client.create(next, tail, &self.creation).await)?.is_none() {
+                return Ok(Attempt::Unprepared);
+            }
+        } else if let Some(next) = &next {
+            steps.add_create(next, &[], &self.creation).map_err(failure)?;
+        }
+        let attempt = match steps.commit().await {
+            Ok(_) => return Ok(Attempt::Done(WriteOutcome::Written)),
+            Err(MultiWriteError::OperationFailed { index, source }) => match source {
+                Error::NoNode if write.expected.is_some() && matches!(index, 2 | 3) => {
+                    Attempt::Done(WriteOutcome::Conflict)
                 }
-            }
-            next.iter()
-                .filter(|_| tail.is_none())
-                .try_for_each(|next| steps.add_create(next, &[], &self.creation))
-        };
-        compose().map_err(failure)?;
-        let outcome = match steps.commit().await {
-            Ok(_) => return Ok(Some(WriteOutcome::Written)),
-            Err(MultiWriteError::OperationFailed { index, source: Error::NoNode }) => {
-                (write.expected.is_some() && matches!(index, 1 | 2)).then_some(WriteOutcome::Conflict)
-            }
-            Err(MultiWriteError::OperationFailed { source: Error::NodeExists, .. }) => {
-                Some(WriteOutcome::Conflict)
-            }
+                Error::NoNode => Attempt::Unprepared,
+                Error::NodeExists => Attempt::Done(WriteOutcome::Conflict),
+                Error::BadVersion => Attempt::Overtaken,
+                other => return Err(failure(other)),
+            },
             Err(error) => return Err(failure(error.into())),
         };
         if let Some((next, _)) = sent_ahead {
             found(self.client.delete(next, None).await)?;
         }
-        Ok(outcome)
+        Ok(attempt)
     }
 
     /// Makes the folders and the node `life`. Once that is old enough by the leader's clock, which stamps each
     /// change to it, this makes the node `open`, and returns true.
-    async fn prepare(&self) -> StoreResult<bool> {
+    async fn prepare(&self, key: &Key) -> StoreResult<bool> {
         let kinds = [Kind::Lease, Kind::Lock, Kind::Run, Kind::State].map(Kind::as_str);
         let make =
             async |name: &str| self.client.mkdir(&format!("{}/{name}", self.root), &self.creation).await;
         for name in kinds.into_iter().chain(["versions", "life"]) {
             make(name).await.map_err(failure)?;
         }
+        self.client.mkdir(&self.creation_counter(key), &self.creation).await.map_err(failure)?;
         let life = self.client.set_data(&format!("{}/life", self.root), &[], None).await.map_err(failure)?;
         let is_old = u64::try_from(life.mtime - life.ctime)
             .is_ok_and(|age| Duration::from_millis(age) >= LONGEST_LEASE);
@@ -215,13 +268,33 @@ impl ZooKeeper {
     }
 }
 
+/// A server that has reached `maxClientCnxns` hangs up without a word, just like one that expects TLS.
+async fn start_session_when_there_is_room(
+    connector: impl Fn() -> Connector,
+    address: &Address,
+    host: &Host,
+) -> StoreResult<Result<(Client, BoxFuture<'static, ()>), Error>> {
+    let (deadline, mut backoff) = (clock::now() + WAIT_FOR_ROOM, Backoff::new(Duration::from_millis(100)));
+    loop {
+        let started = start_session(connector(), address, host).await;
+        let is_turned_away = matches!(
+            started,
+            Ok(Err(Error::NoHosts | Error::ConnectionLoss)) | Err(StoreError::Unavailable(_))
+        );
+        if !is_turned_away || clock::now() >= deadline || dial::tcp(host).await.is_err() {
+            return started;
+        }
+        tokio::time::sleep(backoff.next(Duration::from_millis(500), clock::random_id())).await;
+    }
+}
+
 /// The client, and the tunnel that must be polled for it to work.
 async fn start_session(
     connector: Connector,
     address: &Address,
     host: &Host,
 ) -> StoreResult<Result<(Client, BoxFuture<'static, ()>), Error>> {
-    let (endpoint, mut tunnel) = match address.wants_tls {
+    let (endpoint, mut tunnel) = match address.tls != Tls::Off {
         true => tunnel::open(address, host).await?,
         false => (host.to_string(), std::future::pending().boxed()),
     };
@@ -248,7 +321,7 @@ fn failure(error: Error) -> StoreError {
             StoreError::Denied(error.to_string())
         }
         Error::NoHosts => StoreError::Unavailable(
-            "cannot connect; check the address, that the server runs, and whether it needs TLS".into(),
+            "cannot connect; check the address, that the server runs, its maxClientCnxns, and whether it needs TLS".into(),
         ),
         _ => StoreError::Unknown(error.to_string()),
     }

@@ -15,7 +15,7 @@ fn waiters_go_in_order_and_a_dead_one_is_skipped() {
     let user = t.user("user");
     let mut holder = Job::start(&user, "singleton lock deploy -- sh -c 'echo held; read line; exit 3'");
     assert_eq!(holder.line(), "held");
-    assert_exits(&user.run("singleton lock deploy --wait 0s -- touch ran"), 75, "is not free");
+    assert_exits(&user.run("singleton lock deploy --wait 0s -- touch ran"), 75, "ran out");
     assert_exits(&user.run("singleton lock deploy --wait 300ms -- touch ran"), 75, "it is held by");
     let join = |place: usize| {
         let waiter = Job::start(&user, &format!("singleton lock deploy -- sh -c 'echo {place} >>order'"));

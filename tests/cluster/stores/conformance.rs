@@ -14,6 +14,7 @@ use singleton_operator::primitives::{
 use singleton_operator::store::{Change, Key, Kind, PAGE_SIZE, StoreError};
 
 use super::subjects::{Peer, Subject};
+use super::tap::Tap;
 use crate::support::*;
 
 /// The clauses that leave the server alone. They run at the same time.
@@ -21,7 +22,7 @@ pub fn check<S: Subject>(subject: &S) {
     // A new server grants nothing at first.
     let first = subject.peer();
     first.run(first.lock("first", 10).release()).unwrap();
-    let clauses: [fn(&S); 9] = [
+    let clauses: [fn(&S); 12] = [
         of_racing_swaps_one_wins,
         a_version_never_comes_back,
         a_watch_reports_the_record_and_its_changes,
@@ -30,11 +31,15 @@ pub fn check<S: Subject>(subject: &S) {
         racing_callers_run_a_key_once,
         a_killed_holder_is_waited_out,
         a_holder_outlives_a_silent_connection_but_not_a_cut,
+        a_forgotten_key_runs_again_at_once,
+        work_that_ends_after_its_key_was_lost_keeps_its_result,
+        a_holder_retries_its_state_and_writes_it_once,
         // These take the most work, so they go one by one.
         |subject| {
             a_listing_has_every_record(subject);
             odd_keys_stay_apart(subject);
             values_fit_up_to_their_limits(subject);
+            sweeps_that_run_out_of_time_reach_every_key(subject);
         },
     ];
     thread::scope(|scope| clauses.iter().for_each(|clause| drop(scope.spawn(|| clause(subject)))));
@@ -81,12 +86,12 @@ fn once(peer: &Peer, key: &str, result: usize) -> Result<usize, Error> {
     peer.run(peer.client.once(key, Options::new(), async |_| Ok::<_, Error>(result)))
 }
 
-fn waiters(peer: &Peer, lock: &str) -> usize {
+pub fn waiters(peer: &Peer, lock: &str) -> usize {
     let entry = peer.run(peer.store.read(&Key::of(Kind::Lock, lock))).unwrap().unwrap();
     Record::decode(&entry.value).unwrap().line.len()
 }
 
-fn numbered(sequence: u64) -> Vec<u8> {
+pub fn numbered(sequence: u64) -> Vec<u8> {
     Record { sequence, ..Record::free(1, Timings::plain(secs(10))) }.encode()
 }
 
@@ -103,7 +108,7 @@ fn race<T: Send>(subject: &impl Subject, work: impl Fn(&Peer, usize) -> T + Sync
     })
 }
 
-fn of_racing_swaps_one_wins(subject: &impl Subject) {
+pub fn of_racing_swaps_one_wins(subject: &impl Subject) {
     let key = Key::of(Kind::Lock, "counter");
     let increment = async |peer: &Peer| loop {
         let entry = peer.store.read(&key).await.unwrap();
@@ -225,6 +230,61 @@ fn racing_callers_run_a_key_once(subject: &impl Subject) {
     });
     assert_eq!((runs.into_inner(), &results), (1, &vec![results[0]; 4]));
     assert_eq!(once(&subject.peer(), "payout", 9), Ok(results[0]));
+}
+
+fn a_forgotten_key_runs_again_at_once(subject: &impl Subject) {
+    let (caller, operator) = (subject.peer(), subject.peer());
+    assert_eq!(once(&caller, "forgotten", 1), Ok(1));
+    operator.run(operator.client.forget_run("forgotten")).unwrap();
+    assert_eq!(once(&caller, "forgotten", 2), Ok(2));
+}
+
+fn work_that_ends_after_its_key_was_lost_keeps_its_result(subject: &impl Subject) {
+    let ((runner, cable), later) = (subject.peer_on_cable(), subject.peer());
+    let blocking = async |guard: &Guard| {
+        cable.cut();
+        wait_for("the notice", || !guard.is_held());
+        cable.reconnect();
+        Ok::<_, Error>(1)
+    };
+    assert_eq!(runner.run(runner.client.once("late", Options::new().lease(secs(8)), blocking)), Ok(1));
+    let retry = later.client.once("late", Options::new().retry(true), async |_| Ok::<_, Error>(2));
+    assert_eq!(later.run(retry), Ok(1));
+}
+
+fn a_holder_retries_its_state_and_writes_it_once(subject: &impl Subject) {
+    let (holder, tap) = subject.tapped_peer(|tap| tap);
+    let guard = holder.lock("retried", 15);
+    let (refused, lost) =
+        (StoreError::Unavailable("no leader".into()), StoreError::Unknown("no answer".into()));
+    let fail =
+        |faults: &[&StoreError]| tap.state_faults.lock().unwrap().extend(faults.iter().copied().cloned());
+    fail(&[&refused, &lost, &refused]);
+    assert_eq!(holder.run(guard.read_state()).map(|found| found.current), Ok(None));
+    for (version, faults) in [(0, [&refused, &refused]), (1, [&lost, &refused])] {
+        fail(&faults);
+        assert_eq!(holder.run(guard.write_state(Update::set("x").if_version(version))), Ok(version + 1));
+    }
+}
+
+/// It follows the clause that fills more than a page.
+fn sweeps_that_run_out_of_time_reach_every_key(subject: &impl Subject) {
+    let (writer, (sweeper, _)) =
+        (subject.peer(), subject.tapped_peer(|tap| Tap { page_time: secs(2), ..tap }));
+    let run = |peer: &Peer, key: &str, expire| {
+        peer.run(peer.client.once(key, Options::new().expire(secs(expire)), async |_| Ok::<_, Error>(())))
+            .unwrap();
+    };
+    // These are last by name, and enough for some to be late in any other order.
+    let keys: Vec<_> = (0..12).map(|index| format!("zz {index}")).collect();
+    keys.iter().for_each(|key| run(&writer, key, 3));
+    wait_for("the keys to expire", || writer.run(writer.client.run("zz 11")).is_err());
+    let is_stored = |key: &String| writer.run(writer.store.read(&Key::of(Kind::Run, key))).unwrap().is_some();
+    let is_swept = |round: u32| {
+        run(&sweeper, &format!("sweeper {round}"), 1);
+        !keys.iter().any(is_stored)
+    };
+    assert!((0..8).any(is_swept), "expired records are left");
 }
 
 fn a_killed_holder_is_waited_out(subject: &impl Subject) {

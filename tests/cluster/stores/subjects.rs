@@ -13,8 +13,10 @@ use singleton_operator::store::{
 };
 use tokio::runtime::Runtime;
 use tokio::sync::watch;
+use tokio::task::JoinHandle;
 
 use super::cable::Cable;
+use super::tap::Tap;
 use crate::support::*;
 
 pub trait Subject: Sync {
@@ -26,6 +28,13 @@ pub trait Subject: Sync {
 
     fn peer(&self) -> Peer {
         Peer::new(self.open(None))
+    }
+
+    fn tapped_peer(&self, adjust: impl FnOnce(Tap) -> Tap) -> (Peer, Arc<Tap>) {
+        let mut kept = None;
+        let peer =
+            Peer::new(async { kept.insert(Arc::new(adjust(Tap::on(self.open(None).await)))).clone() as _ });
+        (peer, kept.unwrap())
     }
 
     fn peer_on_cable(&self) -> (Peer, Cable) {
@@ -53,6 +62,10 @@ impl Peer {
         self.runtime
             .block_on(async { tokio::time::timeout(PATIENCE, work).await })
             .expect("an answer in time")
+    }
+
+    pub fn spawn<T: Send + 'static>(&self, work: impl Future<Output = T> + Send + 'static) -> JoinHandle<T> {
+        self.runtime.spawn(work)
     }
 
     #[track_caller]

@@ -66,6 +66,31 @@ fn a_hundred_racers_each_get_one_turn_in_the_order_of_the_line() {
 }
 
 #[test]
+fn only_the_first_waiters_need_a_watch_and_the_rest_read_less_often_as_they_wait() {
+    let mut world = queue(30);
+    let interval = |world: &World, slot: usize| {
+        let pod = &world.pods[slot];
+        pod.agent.as_ref().unwrap().elector.poll_interval(pod.clock.read(world.now))
+    };
+    assert!(interval(&world, 29).is_some_and(|interval| interval < millis(100)));
+    world.run(secs(60));
+    assert_eq!((0..30).filter(|slot| interval(&world, *slot).is_none()).count(), 9);
+    assert_eq!(interval(&world, 29), Some(millis(2400)));
+}
+
+#[test]
+fn a_waiter_that_is_between_two_reads_is_not_skipped() {
+    let mut world = queue(30);
+    world.run(secs(10));
+    // It reads again after the longest interval for its place, long after those ahead have had their turns.
+    world.pods[28].frozen_until = world.now + millis(2350);
+    for holder in 0..29 {
+        release(&mut world, holder);
+        assert_eq!(world.next_start(secs(3)).pod, holder + 1);
+    }
+}
+
+#[test]
 fn a_full_line_of_dead_waiters_does_not_block_for_ever() {
     let mut world = lock(1);
     let line = (1..=MAX_LINE).map(|slot| member(slot, 0)).collect();

@@ -111,6 +111,22 @@ fn postgres_drops_the_table_after_a_first_use_with_no_wait() {
 }
 
 #[test]
+fn postgres_is_emptied_and_gets_its_data_back_from_a_dump() {
+    let restore = |emptying: &str| {
+        let mut server = used(Product::Postgres);
+        let dump = server.path("dump");
+        server.ask(&format!("COPY singleton_v1 TO '{}'", dump.display()));
+        check(&mut server, |server| {
+            server.ask(&format!("{emptying} singleton_v1"));
+            server.ask(&format!("COPY singleton_v1 FROM '{}'", dump.display()));
+        });
+    };
+    std::thread::scope(|scope| {
+        drop(["TRUNCATE", "DELETE FROM"].map(|how| scope.spawn(move || restore(how))))
+    });
+}
+
+#[test]
 fn postgres_fails_over_to_a_standby_that_lags() {
     let mut primary = used(Product::Postgres);
     let mut standby = Server::new(Product::Postgres);

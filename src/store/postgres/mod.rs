@@ -1,26 +1,33 @@
 //! PostgreSQL 12 or later: one table with a versioned row for each record, and LISTEN and NOTIFY.
 
+mod login;
+mod url;
+
 use std::error::Error as _;
+use std::pin::pin;
 use std::sync::Arc;
 
-use futures::future::{BoxFuture, Either, select};
-use futures::stream::{self, BoxStream};
+use futures::future::{BoxFuture, Either, join3, maybe_done, select};
+use futures::stream::BoxStream;
 use futures::{FutureExt, TryStreamExt};
-use tokio_postgres::config::SslMode;
+use tokio::sync::Mutex;
 use tokio_postgres::error::Severity;
-use tokio_postgres::tls::{MakeTlsConnect, TlsConnect};
 use tokio_postgres::types::{ToSql, Type};
-use tokio_postgres::{AsyncMessage, Client, Config, Error, NoTls, Row};
-use tokio_postgres_rustls::MakeRustlsConnect;
+use tokio_postgres::{AsyncMessage, Client, Error, Row};
 
 use super::server::subscriptions::{Subscriptions, notice};
-use super::server::{Address, Backend, Host, LONGEST_LEASE, StoreResult, Write, WriteOutcome, dial, pack};
+use super::server::{Address, Backend, Host, LONGEST_LEASE, StoreResult, Write, WriteOutcome, pack};
 use super::{Change, Entry, Key, Kind, PAGE_SIZE, Page, StoreError, Version};
 
 /// A row of kind `life` says since when the data has been whole. Its name is the table's oid, which a restored
 /// dump changes, and its version is the server's start time, which a restart or a promotion changes.
 const TABLE_ID: &str = "'singleton_v1'::regclass::oid::text";
 const START: &str = "extract(epoch FROM pg_postmaster_start_time())::text";
+/// Its value is the transaction that wrote it, which no longer matches once the row has been copied from a dump.
+const THIS_TRANSACTION: &str = "(txid_current() % 4294967296)::text::json";
+/// Release 0.1.0 wrote no transaction. Its row is trusted unless the table has been truncated.
+const IS_ORIGINAL: &str = "(life.value::text = life.xmin::text OR life.value::text = 'null' \
+    AND pg_relation_filenode('singleton_v1') = 'singleton_v1'::regclass::oid)";
 /// A server that has replayed a log may have been a standby until a moment ago.
 const SERVING_SINCE: &str =
     "CASE WHEN pg_last_wal_replay_lsn() IS NULL THEN pg_postmaster_start_time() ELSE now() END";
@@ -36,39 +43,42 @@ const REFUSE_SECOND_TABLE: &str = "DO $$ DECLARE other text := (SELECT min(relna
     RAISE invalid_schema_name USING MESSAGE = format('the table singleton_v1 is in schema %s, which this user \
     does not search; add options=-csearch_path%%3D%s to the URL to share its locks, or name another schema \
     there to keep them apart', other, other); END IF; END $$";
-/// For this transaction alone, and never to less than it was.
-const COMMIT_DURABLY: &str = "CASE WHEN current_setting('synchronous_commit') IN ('off', 'local') \
-    THEN set_config('synchronous_commit', 'on', true) END";
+/// Nothing is set for longer than a transaction, as a pooler may hand the session to the application next.
+///
+/// No setting bounds a commit's wait for a synchronous standby. But a commit that notifies holds a lock for
+/// which all others wait, so `lock_timeout` leaves one blocked backend however many clients give up.
+const BEGIN: &str = "BEGIN ISOLATION LEVEL READ COMMITTED; SET LOCAL lock_timeout = '1s'; \
+    SET LOCAL statement_timeout = '10s'; SET LOCAL idle_in_transaction_session_timeout = '30s'; \
+    SELECT set_config('synchronous_commit', 'on', true) \
+    WHERE current_setting('synchronous_commit') IN ('off', 'local')";
 
 pub struct Postgres {
     client: Client,
+    /// Keeps the three requests of a transaction together.
+    sending: Mutex<()>,
     subscriptions: Arc<Subscriptions>,
 }
 
 impl Backend for Postgres {
     const NAME: &str = "PostgreSQL";
     const PORT: u16 = 5432;
-    const PARAMETERS: &[&str] = &["application_name", "options"];
+
+    fn address(url: &str) -> Result<Address, String> {
+        url::address(url, Self::PORT, |name| std::env::var(name).ok())
+    }
 
     async fn connect(address: &Address, host: &Host) -> StoreResult<(Self, BoxFuture<'static, ()>)> {
-        let no_user =
-            || StoreError::Denied("the URL needs a user, as in postgres://USER@HOST/DATABASE".into());
-        let mut config = Config::new();
-        config.user(address.parameter("user").ok_or_else(no_user)?);
-        config.application_name(address.parameter("application_name").unwrap_or("singleton"));
-        address.parameter("options").map(|options| config.options(options));
-        address.password().map_err(StoreError::Denied)?.map(|password| config.password(password));
-        (!address.path.is_empty()).then(|| config.dbname(&address.path));
-        let (postgres, driver) = match dial::tls_config(address)? {
-            None => Self::log_in(config.ssl_mode(SslMode::Disable), host, NoTls).await?,
-            Some(tls) => {
-                let mut maker = MakeRustlsConnect::new(tls);
-                let Ok(tls) =
-                    MakeTlsConnect::<tokio::net::TcpStream>::make_tls_connect(&mut maker, &host.name);
-                Self::log_in(config.ssl_mode(SslMode::Require), host, tls).await?
+        let (client, messages) = login::log_in(address, host).await?;
+        let postgres = Self { client, sending: Mutex::default(), subscriptions: Arc::default() };
+        let subscriptions = postgres.subscriptions.clone();
+        let driver = messages.try_for_each(move |message| {
+            if let AsyncMessage::Notification(notice) = message {
+                subscriptions.publish(notice.channel(), notice.payload().as_bytes());
             }
-        };
-        let Either::Left((prepared, driver)) = select(postgres.prepare().boxed(), driver).await else {
+            std::future::ready(Ok(()))
+        });
+        let driver = driver.map(drop).boxed();
+        let Either::Left((prepared, driver)) = select(postgres.prepare(address).boxed(), driver).await else {
             return Err(StoreError::Unavailable("it closed the connection".into()));
         };
         prepared.map(|()| (postgres, driver))
@@ -85,9 +95,10 @@ impl Backend for Postgres {
             return Ok(outcome);
         }
         let mark = format!(
-            "INSERT INTO singleton_v1 AS old VALUES ('life', {TABLE_ID}, {START}, 'null', now()) \
-             ON CONFLICT (kind, name) DO UPDATE SET version = {START}, updated_at = {SERVING_SINCE} \
-             WHERE old.version <> {START}"
+            "INSERT INTO singleton_v1 AS life VALUES ('life', {TABLE_ID}, {START}, {THIS_TRANSACTION}, now()) \
+             ON CONFLICT (kind, name) DO UPDATE SET version = {START}, value = {THIS_TRANSACTION}, \
+             updated_at = CASE WHEN {IS_ORIGINAL} THEN {SERVING_SINCE} ELSE now() END \
+             WHERE life.version <> {START} OR NOT {IS_ORIGINAL}"
         );
         self.query(&mark, &[]).await?;
         self.try_write(write).await
@@ -97,7 +108,7 @@ impl Backend for Postgres {
         let channel = &channel(key);
         let listen = |idle: Vec<String>| async move {
             let cancellations: String = idle.iter().map(|idle| format!("UNLISTEN {idle}; ")).collect();
-            self.client.batch_execute(&format!("{cancellations}LISTEN {channel}")).await.map_err(failure)
+            self.in_transaction(self.client.batch_execute(&format!("{cancellations}LISTEN {channel}"))).await
         };
         self.subscriptions.follow(channel, listen).await
     }
@@ -127,38 +138,22 @@ impl Backend for Postgres {
 }
 
 impl Postgres {
-    async fn log_in<T>(config: &Config, host: &Host, tls: T) -> StoreResult<(Self, BoxFuture<'static, ()>)>
-    where
-        T: TlsConnect<tokio::net::TcpStream, Stream: Send + 'static>,
-    {
-        let (client, mut connection) =
-            config.connect_raw(dial::tcp(host).await?, tls).await.map_err(login_failure)?;
-        let subscriptions = Arc::new(Subscriptions::default());
-        let notified = subscriptions.clone();
-        let driver =
-            stream::poll_fn(move |context| connection.poll_message(context)).try_for_each(move |message| {
-                if let AsyncMessage::Notification(notice) = message {
-                    notified.publish(notice.channel(), notice.payload().as_bytes());
-                }
-                std::future::ready(Ok(()))
-            });
-        Ok((Self { client, subscriptions }, driver.map(drop).boxed()))
-    }
-
-    async fn prepare(&self) -> StoreResult<()> {
-        let survey = "SELECT pg_is_in_recovery(), to_regclass('singleton_v1') IS NOT NULL";
-        match self.flags(survey, &[]).await? {
-            [true, _] => Err(StoreError::Unavailable("it is a standby; name the primary".into())),
+    async fn prepare(&self, address: &Address) -> StoreResult<()> {
+        let survey = "SELECT pg_is_in_recovery() OR $1 = 'read-write' AND current_setting('transaction_read_only')::bool, \
+                      to_regclass('singleton_v1') IS NOT NULL";
+        match self.flags(survey, &[address.parameter("target_session_attrs").unwrap_or_default()]).await? {
+            [true, _] => {
+                Err(StoreError::Unavailable("it is a standby or read-only; name the primary".into()))
+            }
             [_, true] => Ok(()),
             // The lock is there because two first users can both pass IF NOT EXISTS.
             _ => {
                 let create = format!(
-                    "SET TRANSACTION ISOLATION LEVEL READ COMMITTED; \
-                     SELECT pg_advisory_xact_lock(hashtext('singleton_v1')); {REFUSE_SECOND_TABLE}; {TABLE}; \
-                     INSERT INTO singleton_v1 VALUES ('life', {TABLE_ID}, {START}, 'null', \
+                    "SELECT pg_advisory_xact_lock(hashtext('singleton_v1')); {REFUSE_SECOND_TABLE}; {TABLE}; \
+                     INSERT INTO singleton_v1 VALUES ('life', {TABLE_ID}, {START}, {THIS_TRANSACTION}, \
                      CASE WHEN {NOTHING_DROPPED} THEN {SERVING_SINCE} ELSE now() END) ON CONFLICT DO NOTHING"
                 );
-                self.client.batch_execute(&create).await.map_err(failure)
+                self.in_transaction(self.client.batch_execute(&create)).await
             }
         }
     }
@@ -180,9 +175,10 @@ impl Postgres {
                 .into(),
         };
         let statement = format!(
-            "WITH allowed AS (SELECT NOT {is_claim} OR EXISTS (SELECT FROM singleton_v1 WHERE kind = 'life' \
+            "WITH allowed AS (SELECT NOT {is_claim} OR EXISTS (SELECT FROM singleton_v1 life WHERE kind = 'life' \
+             AND {IS_ORIGINAL} \
              AND name = {TABLE_ID} AND version = {START} AND updated_at <= now() - interval '{} s')), \
-             changed AS ({change} RETURNING pg_notify($6, $7)::text, {COMMIT_DURABLY}) \
+             changed AS ({change} RETURNING pg_notify($6, $7)::text) \
              SELECT (TABLE allowed), EXISTS (TABLE changed)",
             LONGEST_LEASE.as_secs()
         );
@@ -202,7 +198,20 @@ impl Postgres {
     /// Takes one round trip, and leaves no prepared statement behind.
     async fn query(&self, statement: &str, arguments: &[&str]) -> StoreResult<Vec<Row>> {
         let typed: Vec<_> = arguments.iter().map(|text| (text as &(dyn ToSql + Sync), Type::TEXT)).collect();
-        self.client.query_typed(statement, &typed).await.map_err(failure)
+        self.in_transaction(self.client.query_typed(statement, &typed)).await
+    }
+
+    /// `request` must send all that it has to when it is first polled, so that this takes one round trip.
+    async fn in_transaction<T>(&self, request: impl Future<Output = Result<T, Error>>) -> StoreResult<T> {
+        let requests = join3(self.client.batch_execute(BEGIN), request, self.client.batch_execute("COMMIT"));
+        let mut requests = pin!(maybe_done(requests));
+        {
+            let _turn = self.sending.lock().await;
+            let _ = futures::poll!(&mut requests);
+        }
+        requests.as_mut().await;
+        let (begun, answer, committed) = requests.take_output().expect("it has just ended");
+        begun.and(answer).and_then(|answer| committed.map(|()| answer)).map_err(failure)
     }
 
     /// For a statement that returns one row of two booleans.
@@ -224,36 +233,24 @@ fn channel(key: &Key) -> String {
     digest.as_ref()[..16].iter().fold("singleton_".into(), |name, byte| format!("{name}{byte:02x}"))
 }
 
-fn login_failure(error: Error) -> StoreError {
-    let cause = error.source();
-    match cause.and_then(|cause| cause.downcast_ref::<std::io::Error>()) {
-        Some(cause) if cause.get_ref().is_some() => dial::handshake_failure(cause),
-        // The client's own refusals, such as a missing password.
-        None if cause.is_some() && error.as_db_error().is_none() => {
-            StoreError::Denied(failure(error).to_string())
-        }
-        _ => match error
-            .as_db_error()
-            .filter(|error| matches!(error.code().code().get(..2), Some("28" | "3D")))
-        {
-            Some(refusal) => StoreError::Denied(refusal.message().into()),
-            None => failure(error),
-        },
-    }
+fn with_cause(error: &Error) -> String {
+    error.source().map_or(error.to_string(), |cause| format!("{error}: {cause}"))
 }
 
 fn failure(error: Error) -> StoreError {
-    let Some(refusal) = error.as_db_error() else {
-        return StoreError::Unknown(
-            error.source().map_or(error.to_string(), |cause| format!("{error}: {cause}")),
-        );
-    };
+    let Some(refusal) = error.as_db_error() else { return StoreError::Unknown(with_cause(&error)) };
     let (code, message) = (refusal.code().code(), refusal.message().to_owned());
     match code.get(..2) {
         // A session can be ended after its commit, while it waits for a standby.
         _ if refusal.parsed_severity() != Some(Severity::Error) => StoreError::Unknown(message),
         // The table was dropped, and the next connection makes it again.
         _ if code == "42P01" => StoreError::Unavailable(message),
+        _ if matches!(code, "25006" | "53100") => {
+            StoreError::Denied(format!("it takes no writes: {message}"))
+        }
+        _ if code == "55P03" => StoreError::Unavailable(format!(
+            "{message}; look for a blocked session, or a synchronous standby that is missing"
+        )),
         Some("22" | "3F" | "42") => StoreError::Denied(message),
         Some("25" | "40" | "53" | "55") => StoreError::Unavailable(message),
         _ => StoreError::Unknown(message),
