@@ -341,7 +341,7 @@ spec:
                 - type
                 x-kubernetes-list-type: map
               failoverTime:
-                description: "Gate and Notify: how long a takeover would wait if the holder fell silent now."
+                description: "Gate and Notify: how long a takeover would wait if the holder's node were lost now."
                 nullable: true
                 type: string
               handoffs:
@@ -402,6 +402,12 @@ spec:
                   type: string
                 maxItems: 64
                 type: array
+              lostNodes:
+                description: "Gate and Notify: nodes of this workload's pods that have fallen silent. New pods avoid them."
+                items:
+                  type: string
+                maxItems: 64
+                type: array
               observedGeneration:
                 description: The generation of the spec that this status describes.
                 format: int64
@@ -432,7 +438,7 @@ spec:
                 nullable: true
                 type: string
               witnesses:
-                description: "Gate and Notify: the standbys that answer the holder's heartbeats."
+                description: "Gate and Notify: the standbys and the replica of the operator that answer the holder's heartbeats."
                 items:
                   type: string
                 maxItems: 64

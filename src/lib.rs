@@ -16,6 +16,8 @@ pub mod clock;
 #[cfg(feature = "operator")]
 #[doc(hidden)]
 pub mod controller;
+#[cfg(feature = "operator")]
+mod key_agreement;
 pub mod lease;
 #[cfg(feature = "operator")]
 mod listen;

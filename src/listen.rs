@@ -10,7 +10,7 @@ use hyper::server::conn::http1;
 use hyper_util::rt::{TokioIo, TokioTimer};
 use hyper_util::service::TowerToHyperService;
 use socket2::{Domain, Socket, Type};
-use tokio::net::{TcpListener, TcpStream};
+use tokio::net::{TcpListener, TcpStream, UdpSocket};
 use tokio::task::AbortHandle;
 
 /// The content type of a page of metrics.
@@ -18,21 +18,34 @@ pub const OPEN_METRICS: &str = "application/openmetrics-text; version=1.0.0; cha
 const PUBLIC_CONNECTIONS: usize = 128;
 const POD_CONNECTIONS: usize = 1024;
 const HEADER_TIMEOUT: Duration = Duration::from_secs(30);
+/// For a second of heartbeats from a thousand holders. The kernel may allow less.
+const RECEIVE_BUFFER: usize = 2 << 20;
 const BACKLOG: i32 = 1024;
 /// The pause after a failed accept, such as when descriptors have run out.
 const ACCEPT_PAUSE: Duration = Duration::from_millis(50);
 
 /// Listens on every address of both families, or of IPv4 where the kernel has no IPv6.
 pub fn everywhere(port: u16) -> io::Result<TcpListener> {
-    let (socket, address) = match Socket::new(Domain::IPV6, Type::STREAM, None) {
-        Ok(socket) => socket.set_only_v6(false).map(|()| (socket, Ipv6Addr::UNSPECIFIED.into()))?,
-        Err(_) => (Socket::new(Domain::IPV4, Type::STREAM, None)?, Ipv4Addr::UNSPECIFIED.into()),
-    };
-    socket.set_reuse_address(true)?;
-    socket.set_nonblocking(true)?;
-    socket.bind(&SocketAddr::new(address, port).into())?;
+    let socket = bind_everywhere(Type::STREAM, port)?;
     socket.listen(BACKLOG)?;
     TcpListener::from_std(socket.into())
+}
+
+pub fn udp_everywhere(port: u16) -> io::Result<UdpSocket> {
+    let socket = bind_everywhere(Type::DGRAM, port)?;
+    socket.set_recv_buffer_size(RECEIVE_BUFFER)?;
+    UdpSocket::from_std(socket.into())
+}
+
+fn bind_everywhere(kind: Type, port: u16) -> io::Result<Socket> {
+    let (socket, address) = match Socket::new(Domain::IPV6, kind, None) {
+        Ok(socket) => socket.set_only_v6(false).map(|()| (socket, Ipv6Addr::UNSPECIFIED.into()))?,
+        Err(_) => (Socket::new(Domain::IPV4, kind, None)?, Ipv4Addr::UNSPECIFIED.into()),
+    };
+    socket.set_reuse_address(kind == Type::STREAM)?;
+    socket.set_nonblocking(true)?;
+    socket.bind(&SocketAddr::new(address, port).into())?;
+    Ok(socket)
 }
 
 pub async fn accept(listener: &TcpListener) -> TcpStream {

@@ -50,6 +50,7 @@ impl LeaseDriver {
                 Err(error) => return error,
             };
             let after = self.status.borrow().term;
+            self.session.record().inspect(|record| self.heartbeats.follow(record));
             while let Some((to, packet)) = self.session.poll_packet() {
                 self.heartbeats.send(to, &packet);
             }

@@ -35,7 +35,7 @@ use self::lease_driver::LeaseDriver;
 use self::metrics::Metrics;
 use self::probes::Probes;
 use crate::api::injection::{ModeSettings, PORT_ANNOTATION};
-use crate::lease::Admission;
+use crate::lease::{Admission, Member};
 use crate::listen::{self, Audience};
 use crate::primitives::Client;
 use crate::process::{Tree, Worker};
@@ -56,7 +56,8 @@ pub async fn run(worker: Worker, environment: Environment, words: Vec<OsString>)
         Heartbeats::bind(*address, metrics.clone()).await.with_context(|| taken(injection.port))?;
 
     let client = Client::new(store.clone()).with_identity(&me.name);
-    let session = Session::new(store, Key::lease(&injection.workload), me.clone(), Admission::Listed);
+    let me = Member { key: Some(heartbeats.public_key().into()), ..me.clone() };
+    let session = Session::new(store, Key::lease(&injection.workload), me, Admission::Listed);
     let (driver, lease) = LeaseDriver::new(session, heartbeats, metrics.clone(), tree.clone());
     let actions = Actions::new(tree.clone(), address.ip());
     let app = App::new(words, tree, actions, injection)?;

@@ -33,6 +33,8 @@ pub enum Reason {
     HandoffRefused,
     /// The old holder may still be running.
     AwaitingProof,
+    /// The holder fell silent with its node, and no standby has taken over.
+    NodeLost,
     /// A PodDisruptionBudget forbids evicting the old holder.
     DisruptionBudget,
     /// The old holder has no owner to replace it, so it is not evicted.
@@ -49,7 +51,7 @@ pub enum Reason {
     LeaseUnreadable,
     /// The SingletonWorkload cannot be decoded.
     Invalid,
-    /// The API server keeps refusing one of the controller's writes.
+    /// The API server keeps refusing, or never answers, one of the controller's writes.
     WriteRefused,
     /// The Service's EndpointSlices are kept on the active pod.
     Routed,

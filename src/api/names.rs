@@ -32,7 +32,14 @@ pub const HANDOFF_TOKEN: &str = "singleton.rs/handoff-token";
 /// SingletonWorkload annotation: the token of a term whose holder the operator knows to be dead.
 pub const FORCE: &str = "singleton.rs/force";
 
+/// Label that a replica of the operator gives its own pod: the name of its installation.
+pub const WITNESS_OF: &str = "singleton.rs/witness-of";
+/// Annotation on the same pod: the replica's public key.
+pub const WITNESS_KEY: &str = "singleton.rs/witness-key";
+/// Lease annotation: the UID of its namespace, which tells a restored copy from the original.
+pub const NAMESPACE_UID: &str = "singleton.rs/namespace-uid";
+
 /// Keeps a SingletonWorkload until its holder has stopped and its pods are unmarked.
 pub const WORKLOAD_FINALIZER: &str = "singleton.rs/step-down";
-/// Keeps the active pod of a Label workload until there is proof that it stopped.
+/// Keeps the active pod until there is proof that it stopped.
 pub const POD_FINALIZER: &str = "singleton.rs/fence";

@@ -32,11 +32,11 @@ pub struct SingletonWorkloadStatus {
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 64))]
     pub line: Vec<String>,
-    /// Gate and Notify: the standbys that answer the holder's heartbeats.
+    /// Gate and Notify: the standbys and the replica of the operator that answer the holder's heartbeats.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 64))]
     pub witnesses: Vec<String>,
-    /// Gate and Notify: how long a takeover would wait if the holder fell silent now.
+    /// Gate and Notify: how long a takeover would wait if the holder's node were lost now.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub failover_time: Option<GoDuration>,
     /// Gate and Notify: how long the holder could run if the API server went away now.
@@ -46,6 +46,10 @@ pub struct SingletonWorkloadStatus {
     /// may then outlive its Lease.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub weak_fence: Option<String>,
+    /// Gate and Notify: nodes of this workload's pods that have fallen silent. New pods avoid them.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 64))]
+    pub lost_nodes: Vec<String>,
     /// The latest changes of the active pod, newest first. At most 5.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 5))]

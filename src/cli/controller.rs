@@ -51,9 +51,10 @@ pub async fn run(connection: &Connection, mut args: Args) -> anyhow::Result<Exit
     };
     args.namespaces.sort();
     args.namespaces.dedup();
+    let is_in_pod = args.pod_uid.is_some();
     let uid = args.pod_uid.unwrap_or_else(|| clock::random_id().to_string());
     let identity = Member { name: args.pod_name, uid, ..Member::default() };
-    let settings = Settings { namespaces: args.namespaces, election: args.name.clone(), identity };
+    let settings = Settings { namespaces: args.namespaces, election: args.name.clone(), identity, is_in_pod };
     let metrics = Arc::new(Metrics::default());
     let (serving, ready) = watch::channel(args.no_webhook);
     let client = store::kubernetes::client(config.clone())?;

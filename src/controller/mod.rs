@@ -3,6 +3,7 @@
 //! Every replica keeps a cache of the cluster (`observe`). The elected one runs a task for each workload
 //! (`worker`), which asks the pure planner what to write (`plan`) and sends it (`apply`). The election only
 //! saves work: the plans are safe even when two controllers run, or one wakes from a long pause.
+//! Every replica is also a `witness` for holders that have no other.
 
 mod apply;
 mod election;
@@ -10,12 +11,15 @@ mod health;
 mod metrics;
 mod observe;
 mod plan;
+mod witness;
 mod worker;
 
 use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context as _, bail};
+use futures::FutureExt;
+use futures::future::try_join;
 pub use health::serve_health;
 use kube::api::ListParams;
 use kube::runtime::events::Reporter;
@@ -23,7 +27,7 @@ use kube::{Client, Config, CustomResourceExt};
 pub use metrics::Metrics;
 pub(crate) use observe::PodView;
 use observe::{Cache, Summary, WorkloadView};
-use tokio::sync::Semaphore;
+use tokio::sync::{Semaphore, oneshot};
 
 use crate::api::{SingletonWorkload, names};
 use crate::lease::Member;
@@ -40,12 +44,14 @@ pub struct Settings {
     pub election: String,
     /// This replica.
     pub identity: Member,
+    /// Whether the identity is that of a pod in the default namespace. Only such a replica can be a witness.
+    pub is_in_pod: bool,
 }
 
 /// What the workers share.
 struct Context {
     client: Client,
-    cache: Cache,
+    cache: Arc<Cache>,
     metrics: Arc<Metrics>,
     requests: Semaphore,
     reporter: Reporter,
@@ -58,12 +64,12 @@ pub async fn run(
     metrics: Arc<Metrics>,
     shutdown: impl Future<Output = ()>,
 ) -> anyhow::Result<()> {
-    let Settings { namespaces, election, identity } = settings;
+    let Settings { namespaces, election, identity, is_in_pod } = settings;
     let client = store::kubernetes::client(config.clone()).context("cannot set up the API client")?;
     require_definition(&client, namespaces.first()).await?;
     let context = Arc::new(Context {
         client,
-        cache: Cache::default(),
+        cache: Arc::default(),
         metrics,
         requests: Semaphore::new(CONCURRENT_REQUESTS),
         reporter: Reporter {
@@ -71,15 +77,24 @@ pub async fn run(
             instance: Some(identity.name.chars().take(128).collect()),
         },
     });
+    let (leave, leaving) = oneshot::channel();
+    let witness =
+        witness::run(config.clone(), context.cache.clone(), election.clone(), identity.clone(), leaving);
+    let witness = async { if is_in_pod { witness.await } else { Ok(()) } };
+    let shutdown = async {
+        shutdown.await;
+        drop(leave);
+    };
     let session = Session::new(
         Arc::new(KubernetesStore::new(config)?),
         store::Key::lease(election),
         identity,
         election::ADMISSION,
     );
+    let lead = election::lead(session, &context.metrics, || worker::supervise(context.clone()), shutdown);
     tokio::select! {
         () = observe::follow(&context.client, &context.cache, &namespaces) => {}
-        () = election::lead(session, &context.metrics, || worker::supervise(context.clone()), shutdown) => {}
+        ended = try_join(witness, lead.map(Ok)) => drop(ended?),
     }
     Ok(())
 }

@@ -150,6 +150,10 @@ impl Worker {
                 match answer.inspect_err(|failure| self.note(&write.target(), failure)) {
                     Ok(applied) => read = self.learn(&seen, write, applied).or(read),
                     Err(ApplyError::Outdated | ApplyError::Unreachable(_)) => interrupted = true,
+                    // Then it is the API server that is silent, which is not worth showing once it is back.
+                    Err(ApplyError::TimedOut) if matches!(write, Write::Status(..)) => {
+                        (self.memory.refused, interrupted) = (None, true);
+                    }
                     Err(failure) => {
                         self.memory.namespace_terminating |=
                             matches!(failure, ApplyError::NamespaceTerminating);
@@ -208,6 +212,7 @@ impl Worker {
             }
             Applied::SecretExists => self.memory.secret_seen_at = Some(clock::now()),
             Applied::EvictionRefused(cause) => self.memory.eviction_refused(clock::now(), cause),
+            Applied::NamespaceUid(uid) => self.memory.namespace_uid = Some(uid.unwrap_or_default()),
             Applied::Done => {}
         }
         if let Write::Status(status, _) = write {

@@ -75,6 +75,11 @@ pub struct PacketKey(hmac::Key);
 impl Packet {
     /// The longest packet on the wire.
     pub const MAX_LEN: usize = HEADER_LEN + MAX_UID_LEN + TAG_LEN;
+
+    /// The holder's run as a packet states it, for choosing the key that will show whether that is true.
+    pub fn claimed_holder_run(bytes: &[u8]) -> Option<u64> {
+        bytes.get(2 + 8..)?.try_get_u64().ok()
+    }
 }
 
 impl PacketKey {

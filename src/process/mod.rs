@@ -34,7 +34,6 @@ use std::io;
 use std::os::unix::process::ExitStatusExt;
 use std::process::{Command, ExitStatus};
 
-#[cfg(test)]
 pub use descriptors::raise_descriptor_limit;
 pub use init::{Worker, init};
 pub use signals::Signal;

@@ -16,7 +16,7 @@ use kube::{Api, Client};
 use tokio::sync::Semaphore;
 use tracing::info;
 
-use super::{AgentImage, patch};
+use super::{AgentImage, patch, steering};
 use crate::api::{SingletonWorkload, names};
 
 /// The API server accepts objects of up to 3 MiB.
@@ -70,7 +70,9 @@ async fn admit(
     };
     let namespace = request.namespace.as_deref().unwrap_or_default();
     let workload = look_up(client, namespace, name.as_str().unwrap_or_default()).await?;
-    let changes = json_patch::diff(&pod, &patch::inject(&pod, &workload, agent)?);
+    let mut injected = patch::inject(&pod, &workload, agent)?;
+    steering::avoid_lost_nodes(&mut injected, &workload);
+    let changes = json_patch::diff(&pod, &injected);
     Ok(if changes.is_empty() { response } else { response.with_patch(changes)? })
 }
 

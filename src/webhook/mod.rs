@@ -10,6 +10,7 @@ pub mod manifest;
 pub mod patch;
 mod rotation;
 mod server;
+mod steering;
 
 use std::sync::Arc;
 

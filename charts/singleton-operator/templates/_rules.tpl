@@ -5,6 +5,10 @@
 # Some clusters ask this of whoever sets owner references, along with delete on the owned kind.
 - {apiGroups: [singleton.rs], resources: [singletonworkloads/finalizers], verbs: [update]}
 - {apiGroups: [""], resources: [pods], verbs: [get, list, watch, patch]}
+# To take a lost node's pods out of their Services and have them replaced, and likewise those with a void token.
+- {apiGroups: [""], resources: [pods], verbs: [delete]}
+- {apiGroups: [""], resources: [pods/status], verbs: [patch]}
+- {apiGroups: [""], resources: [serviceaccounts], verbs: [list, watch]}
 - {apiGroups: [""], resources: [pods/eviction], verbs: [create]}
 - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [get, list, watch, create, patch, delete]}
 - {apiGroups: [events.k8s.io], resources: [events], verbs: [create]}
@@ -21,11 +25,13 @@
 - {apiGroups: [batch], resources: [cronjobs], verbs: [list]}
 {{- end }}
 
-{{/* In the operator's namespace: its election and the webhook's certificate. */}}
+{{/* In the operator's namespace: its election, its replicas and the webhook's certificate. */}}
 {{- define "singleton.ownRules" -}}
 {{- $name := include "singleton.name" . -}}
 - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [create]}
 - {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [{{ $name }}], verbs: [get, list, watch, patch]}
+- {apiGroups: [""], resources: [pods], verbs: [list, watch, patch]}
+- {apiGroups: [""], resources: [pods/status], verbs: [patch]}
 {{- if .Values.webhook.enabled }}
 - {apiGroups: [""], resources: [secrets], verbs: [create]}
 - {apiGroups: [""], resources: [secrets], resourceNames: [{{ $name }}-tls], verbs: [get, list, watch, update]}
@@ -35,10 +41,9 @@
 {{- define "singleton.clusterRules" -}}
 # A node's taints can prove that its pods have stopped.
 - {apiGroups: [""], resources: [nodes], verbs: [get, list, watch]}
-{{- with .Values.watchNamespaces }}
-# For the uninstall hook, which must tell a deleted namespace from one that it may not search.
-- {apiGroups: [""], resources: [namespaces], resourceNames: {{ toJson . }}, verbs: [get]}
-{{- end }}
+# A namespace's UID tells a restored Lease from the original. The uninstall hook must tell a deleted namespace
+# from one that it may not search.
+- {apiGroups: [""], resources: [namespaces], {{ with .Values.watchNamespaces }}resourceNames: {{ toJson . }}, {{ end }}verbs: [get]}
 {{- if .Values.webhook.enabled }}
 - apiGroups: [admissionregistration.k8s.io]
   resources: [mutatingwebhookconfigurations]

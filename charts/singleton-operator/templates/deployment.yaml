@@ -54,6 +54,7 @@ spec:
           ports:
             - {name: webhook, containerPort: 9443}
             - {name: metrics, containerPort: 8080}
+            - {name: witness, containerPort: 9747, protocol: UDP}
           readinessProbe:
             httpGet: {path: /readyz, port: metrics}
             periodSeconds: 2

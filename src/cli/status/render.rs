@@ -82,6 +82,9 @@ impl Entry {
         };
         let lost_node = match (spec.mode, spec.fencing(), status.failover_time) {
             _ if status.active_pod.is_none() => None,
+            (.., Some(wait)) if status.line.is_empty() && !status.witnesses.is_empty() => {
+                Some(format!("the operator frees the role for a new pod after {}", span(wait.into())))
+            }
             _ if status.line.is_empty() => Some("nobody can take over until a new pod runs".into()),
             (Mode::Label, Fencing::RoutingOnly, _) => Some("the label moves once the pod is unready".into()),
             (Mode::Label, Fencing::Strict, _) => {

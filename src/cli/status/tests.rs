@@ -59,7 +59,8 @@ Recent handoffs:
 #[test]
 fn nothing_is_promised_that_is_not_in_force() {
     let detail = |patch| view().detail(&entry(patch), None);
-    assert!(detail(json!({"status": {"line": []}})).contains("nobody can take over"));
+    assert!(detail(json!({"status": {"line": [], "witnesses": []}})).contains("nobody can take over"));
+    assert!(detail(json!({"status": {"line": []}})).contains("frees the role for a new pod after 4s"));
     assert!(
         detail(json!({"status": {"witnesses": [], "failoverTime": "10s"}}))
             .contains("a standby takes over after 10s")

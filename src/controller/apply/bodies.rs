@@ -5,15 +5,17 @@ use k8s_openapi::api::core::v1::Secret;
 use k8s_openapi::api::discovery::v1::EndpointSlice;
 use k8s_openapi::api::rbac::v1::{PolicyRule, Role, RoleBinding, RoleRef, Subject};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{ObjectMeta, OwnerReference};
+use k8s_openapi::jiff::Timestamp;
 use kube::runtime::events::{Event, EventType};
 use kube::{Resource, ResourceExt};
 use ring::rand::{self, SystemRandom};
 use serde_json::{Value, json};
 
 use super::ApplyError;
+use crate::api::conditions::whole_seconds;
 use crate::api::injection::{KEY_FILE, grant_name};
 use crate::api::{SingletonWorkload, names};
-use crate::controller::observe::{HOLDER_DELETION_COST, PodView, Route, slice_name};
+use crate::controller::observe::{HOLDER_DELETION_COST, NODE_SILENT, PodView, Route, slice_name};
 use crate::controller::plan::{PodWrite, StatusEvent, WorkloadEdit};
 
 /// The API server refuses a longer note.
@@ -92,6 +94,18 @@ pub fn pod(PodWrite { pod, marks, clear_released }: &PodWrite) -> Value {
         metadata["finalizers"] = finalizers(&pod.finalizers, names::POD_FINALIZER, marks.finalizer);
     }
     json!({"metadata": metadata})
+}
+
+pub fn readiness(pod: &PodView, is_ready: bool) -> Value {
+    let why = "singleton-operator gets no answer from this pod's node";
+    let condition = json!({
+        "type": "Ready",
+        "status": if is_ready { "True" } else { "False" },
+        "reason": (!is_ready).then_some(NODE_SILENT),
+        "message": (!is_ready).then_some(why),
+        "lastTransitionTime": whole_seconds(Timestamp::now()),
+    });
+    json!({"metadata": {"uid": pod.uid, "resourceVersion": pod.version}, "status": {"conditions": [condition]}})
 }
 
 pub fn workload(workload: &SingletonWorkload, edit: &WorkloadEdit) -> Value {

@@ -7,7 +7,7 @@ use k8s_openapi::api::core::v1::Pod;
 use kube::api::ListParams;
 
 use super::{Applied, Applier, ApplyError};
-use crate::controller::observe::{LeaseView, NodeState, PodView, Seen, Snapshot, Summary};
+use crate::controller::observe::{LeaseView, NodeState, NodeView, PodView, Seen, Snapshot, Summary};
 
 impl Applier<'_> {
     /// The list comes after one sight of the term, so it has every earlier holder. It comes before another,
@@ -34,8 +34,9 @@ impl Applier<'_> {
 
         let held_on = seen.record().and_then(|record| record.member()).map(|holder| holder.node.clone());
         if let Some(node) = held_on.filter(|node| seen.lost_nodes.contains_key(node)) {
-            let found = self.summarized::<NodeState>().get_opt(&node).await?;
-            seen.lost_nodes.insert(node, found.as_ref().map_or(NodeState::Deleted, NodeState::of));
+            let found = self.summarized::<NodeView>().get_opt(&node).await?;
+            seen.lost_nodes
+                .insert(node, found.as_ref().map_or(NodeState::Deleted, |node| NodeView::of(node).state));
         }
         Ok(Applied::Read(seen))
     }

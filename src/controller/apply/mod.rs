@@ -6,7 +6,7 @@ mod confirm;
 use std::time::Duration;
 
 use k8s_openapi::api::coordination::v1::Lease;
-use k8s_openapi::api::core::v1::{ObjectReference, Pod, Secret};
+use k8s_openapi::api::core::v1::{Namespace, ObjectReference, Pod, Secret};
 use kube::api::{DeleteParams, Patch, PatchParams, PostParams, Preconditions};
 use kube::core::Status;
 use kube::runtime::events::Recorder;
@@ -32,6 +32,7 @@ pub enum Applied {
     /// The Lease as the API server has it, in an observation.
     Read(Box<Snapshot>),
     SecretExists,
+    NamespaceUid(Option<String>),
     /// A PodDisruptionBudget forbids the eviction.
     EvictionRefused(String),
 }
@@ -45,6 +46,9 @@ pub enum ApplyError {
     NamespaceTerminating,
     #[error("{0}")]
     Refused(String),
+    /// Something may be holding up this one kind of request, such as another program's webhook.
+    #[error("no answer in {REQUEST_TIMEOUT:?}")]
+    TimedOut,
     #[error("{0}")]
     Unreachable(String),
 }
@@ -87,9 +91,7 @@ impl Applier<'_> {
         request: impl Future<Output = Result<T, ApplyError>>,
     ) -> Result<T, ApplyError> {
         let _permit = self.context.requests.acquire().await;
-        let silence =
-            || ApplyError::Unreachable(format!("no answer from the API server in {REQUEST_TIMEOUT:?}"));
-        tokio::time::timeout(REQUEST_TIMEOUT, request).await.unwrap_or_else(|_| Err(silence()))
+        tokio::time::timeout(REQUEST_TIMEOUT, request).await.unwrap_or(Err(ApplyError::TimedOut))
     }
 
     pub async fn apply(&self, seen: &Snapshot, write: &Write) -> Result<Applied, ApplyError> {
@@ -97,6 +99,24 @@ impl Applier<'_> {
         match write {
             Write::Confirm => return self.confirm(seen).await,
             Write::Lease(write) => return self.write_lease(seen, write).await,
+            Write::ReadNamespace => {
+                let namespace =
+                    Api::<Namespace>::all(self.context.client.clone()).get(&self.key.namespace).await?;
+                return Ok(Applied::NamespaceUid(namespace.metadata.uid));
+            }
+            Write::Readiness(pod, is_ready) => {
+                self.context.cache.absorb::<PodView>(&set_readiness(&self.api(), pod, *is_ready).await?);
+            }
+            Write::DeletePod(pod, cause) => {
+                let unchanged =
+                    Preconditions { resource_version: Some(pod.version.clone()), uid: Some(pod.uid.clone()) };
+                let answer = self
+                    .api::<Pod>()
+                    .delete(&pod.name, &DeleteParams::default().preconditions(unchanged))
+                    .await?;
+                answer.left().inspect(|pod| self.context.cache.absorb::<PodView>(pod));
+                warn!(pod = pod.name, "deleted, as {cause}");
+            }
             Write::Evict(pod) => return self.evict(pod).await,
             Write::Secret => match self.api::<Secret>().create(&creation(), &bodies::secret(workload)?).await
             {
@@ -178,9 +198,14 @@ impl Applier<'_> {
         let name = &self.key.name;
         let mut metadata = bodies::metadata(&seen.workload, name);
         metadata.owner_references.take_if(|_| !write.owned);
+        metadata.annotations =
+            write.namespace_uid.clone().map(|uid| [(names::NAMESPACE_UID.into(), uid)].into());
         match &seen.lease {
             Some(lease) => {
                 let mut patch = record_patch(&write.record, &lease.expected);
+                if let Some(uid) = &write.namespace_uid {
+                    patch["metadata"]["annotations"][names::NAMESPACE_UID] = json!(uid);
+                }
                 patch["metadata"]["labels"] = json!(metadata.labels);
                 patch["metadata"]["ownerReferences"] = json!(metadata.owner_references);
                 self.patch::<LeaseView>(name, &lease.version, patch).await?;
@@ -269,10 +294,18 @@ impl Applier<'_> {
     }
 }
 
+/// Sets a pod's Ready condition, and so puts it into its Services or takes it out. A live kubelet overrules it.
+pub async fn set_readiness(pods: &Api<Pod>, pod: &PodView, is_ready: bool) -> kube::Result<Pod> {
+    let patch = Patch::Strategic(bodies::readiness(pod, is_ready));
+    let written = pods.patch_status(&pod.name, &patching(), &patch).await?;
+    info!(pod = pod.name, node = pod.node, is_ready, "set the readiness by whether the node answers");
+    Ok(written)
+}
+
 fn creation() -> PostParams {
     PostParams { field_manager: Some(names::CONTROLLER.into()), ..PostParams::default() }
 }
 
-fn patching() -> PatchParams {
+pub fn patching() -> PatchParams {
     PatchParams { field_manager: Some(names::CONTROLLER.into()), ..PatchParams::default() }
 }

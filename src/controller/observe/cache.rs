@@ -5,16 +5,20 @@
 
 use std::any::TypeId;
 use std::collections::{HashMap, HashSet};
+use std::net::SocketAddr;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use kube::ResourceExt;
 use tokio::sync::Notify;
 
-use super::filing::{Cached, Namespaces};
+use super::filing::{Cached, Namespaces, workloads_on};
 use super::namespace::Namespace;
 use super::pod::PodView;
-use super::snapshot::{Key, Seen};
-use super::summary::{BindingView, LeaseView, NodeState, RoleView, ServiceView, SliceView, WorkloadView};
+use super::snapshot::{Key, Reachability, Seen, Snapshot};
+use super::summary::{
+    BindingView, LeaseView, NodeState, NodeView, RoleView, ServiceView, SliceView, WorkloadView,
+};
+use crate::lease::{Member, Record};
 
 /// One namespace, or all of them.
 pub type Scope = Option<String>;
@@ -48,6 +52,16 @@ fn number(version: &str) -> u64 {
 pub struct Cache {
     state: Mutex<State>,
     changed: Notify,
+    leases_changed: Notify,
+}
+
+/// A pod of the operator.
+pub struct Replica {
+    pub member: Member,
+    /// Where it accepts connections.
+    pub probe: Option<SocketAddr>,
+    /// Whether holders may be given it as a witness.
+    pub is_available: bool,
 }
 
 #[derive(Default)]
@@ -59,6 +73,11 @@ struct State {
     touched: HashSet<Key>,
     /// Whether anyone takes those. A replica that stands by does not.
     is_followed: bool,
+    /// For the witness, which works in every replica. `None` until it first asks.
+    changed_leases: Option<HashSet<Key>>,
+    replicas: Vec<Replica>,
+    available_replicas: Option<Arc<[Member]>>,
+    reachability: HashMap<String, Reachability>,
 }
 
 impl Cache {
@@ -120,16 +139,68 @@ impl Cache {
     /// What is known about a workload, once the first lists of its namespace are in.
     pub fn observe(&self, key: &Key) -> Option<Seen> {
         let state = self.lock();
-        let node =
-            |name: &str| match state.namespaces.get(CLUSTER).and_then(|cluster| cluster.nodes.get(name)) {
-                Some((_, node)) => **node,
-                None if state.progress::<NodeState>(CLUSTER).is_some() => NodeState::Deleted,
-                None => NodeState::InService,
-            };
-        state.is_listed(&key.namespace).then(|| match state.namespaces.get(&key.namespace) {
-            Some(objects) => objects.observe(&key.name, node),
-            None => Seen::Absent { orphans: Vec::new() },
-        })
+        if !state.is_listed(&key.namespace) {
+            return None;
+        }
+        let objects = state.namespaces.get(&key.namespace);
+        let mut seen =
+            objects.map_or(Seen::Absent { orphans: Vec::new() }, |objects| objects.observe(&key.name));
+        if let Seen::Present(snapshot) = &mut seen {
+            state.describe_nodes(snapshot);
+        }
+        Some(seen)
+    }
+
+    /// Waits until some Leases have changed since the last call, and returns them as they are now.
+    pub async fn changed_leases(&self) -> Vec<(Key, Option<Arc<LeaseView>>)> {
+        loop {
+            let changed = self.lock().take_changed_leases();
+            if !changed.is_empty() {
+                return changed;
+            }
+            self.leases_changed.notified().await;
+        }
+    }
+
+    pub fn set_replicas(&self, replicas: Vec<Replica>) {
+        self.change(|state| {
+            let available = replicas.iter().filter(|replica| replica.is_available);
+            let available = Some(available.map(|replica| replica.member.clone()).collect());
+            state.replicas = replicas;
+            if state.available_replicas != available {
+                state.available_replicas = available;
+                state.touch_all();
+            }
+        });
+    }
+
+    /// For each node, where its agents and replicas accept connections.
+    pub fn probe_targets(&self) -> HashMap<String, Vec<SocketAddr>> {
+        let state = self.lock();
+        let pods = state.namespaces.values().flat_map(|objects| objects.pods.values());
+        let agents = pods.filter(|(_, pod)| pod.is_agent_running).filter_map(|(_, pod)| {
+            Some((pod.node.as_ref()?, SocketAddr::new(*pod.addresses.first()?, pod.agent.as_ref()?.port)))
+        });
+        let replicas =
+            state.replicas.iter().filter_map(|replica| Some((&replica.member.node, replica.probe?)));
+        let mut targets: HashMap<String, Vec<SocketAddr>> = HashMap::new();
+        replicas
+            .chain(agents)
+            .for_each(|(node, target)| targets.entry(node.clone()).or_default().push(target));
+        targets
+    }
+
+    pub fn set_reachability(&self, nodes: HashMap<String, Reachability>) {
+        self.change(|state| {
+            let old = std::mem::replace(&mut state.reachability, nodes);
+            for (node, _) in state.reachability.iter().filter(|(node, new)| old.get(*node) != Some(new)) {
+                state.touched.extend(workloads_on(&state.namespaces, node));
+            }
+        });
+    }
+
+    pub fn reachability(&self, node: Option<&str>) -> Reachability {
+        node.and_then(|node| self.lock().reachability.get(node).copied()).unwrap_or_default()
     }
 
     /// Marks every workload as touched, and keeps note of changes until the result is dropped.
@@ -144,6 +215,9 @@ impl Cache {
     fn change(&self, change: impl FnOnce(&mut State)) {
         let mut state = self.lock();
         change(&mut state);
+        if state.changed_leases.as_ref().is_some_and(|changed| !changed.is_empty()) {
+            self.leases_changed.notify_one();
+        }
         if !state.is_followed {
             state.touched.clear();
         } else if !state.touched.is_empty() {
@@ -173,6 +247,40 @@ impl Drop for Following<'_> {
 }
 
 impl State {
+    fn take_changed_leases(&mut self) -> Vec<(Key, Option<Arc<LeaseView>>)> {
+        let changed = self.changed_leases.replace(HashSet::new()).unwrap_or_else(|| {
+            let all = self.namespaces.iter();
+            all.flat_map(|(namespace, objects)| objects.leases.keys().map(|name| Key::new(namespace, name)))
+                .collect()
+        });
+        let lease = |key: &Key| Some(self.namespaces.get(&key.namespace)?.leases.get(&key.name)?.1.clone());
+        changed.into_iter().map(|key| (key.clone(), lease(&key))).collect()
+    }
+
+    fn describe_nodes(&self, seen: &mut Snapshot) {
+        seen.replicas.clone_from(&self.available_replicas);
+        let holder = seen.record().and_then(Record::member);
+        let members = holder.into_iter().chain(self.replicas.iter().map(|replica| &replica.member));
+        let lost = seen.workload.status.iter().flat_map(|status| &status.lost_nodes);
+        let names = seen
+            .pods
+            .iter()
+            .filter_map(|pod| pod.node.as_ref())
+            .chain(members.map(|it| &it.node))
+            .chain(lost);
+        for name in names.filter(|name| !name.is_empty()).cloned().collect::<HashSet<_>>() {
+            let node = self.namespaces.get(CLUSTER).and_then(|cluster| cluster.nodes.get(&name));
+            let state = match node {
+                Some((_, node)) => node.state,
+                None if self.progress::<NodeView>(CLUSTER).is_some() => NodeState::Deleted,
+                None => NodeState::InService,
+            };
+            seen.zones.extend(node.and_then(|(_, node)| Some((name.clone(), node.zone.clone()?))));
+            seen.reachability.extend(self.reachability.get(&name).map(|known| (name.clone(), *known)));
+            seen.lost_nodes.extend((state != NodeState::InService).then_some((name, state)));
+        }
+    }
+
     /// Nodes are not awaited: without them there is only less proof.
     fn is_listed(&self, namespace: &str) -> bool {
         let feeds = [
@@ -206,6 +314,11 @@ impl State {
         let old = old.map(|(_, summary)| summary);
         if old == summary {
             return self.drop_if_empty(namespace);
+        }
+        if let Some(changed) =
+            self.changed_leases.as_mut().filter(|_| TypeId::of::<S>() == TypeId::of::<LeaseView>())
+        {
+            changed.insert(Key::new(namespace, name));
         }
         for (summary, present) in [(old, false), (summary, true)] {
             let Some(summary) = summary else { continue };

@@ -6,7 +6,7 @@ use super::namespace::{Namespace, Table};
 use super::pod::PodView;
 use super::snapshot::Key;
 use super::summary::{
-    BindingView, LeaseView, NodeState, RoleView, ServiceView, SliceView, Summary, WorkloadView,
+    AccountView, BindingView, LeaseView, NodeView, RoleView, ServiceView, SliceView, Summary, WorkloadView,
 };
 use crate::lease::Record;
 
@@ -75,6 +75,19 @@ impl Cached for PodView {
     }
 }
 
+impl Cached for AccountView {
+    fn table(objects: &mut Namespace) -> &mut Table<Self> {
+        &mut objects.accounts
+    }
+
+    fn concerns(&self, all: &Namespaces, namespace: &str, name: &str) -> Vec<Key> {
+        let pods = all.get(namespace).into_iter().flat_map(|objects| objects.pods.values());
+        let agents =
+            pods.filter(|(_, pod)| pod.service_account == name).filter_map(|(_, pod)| pod.agent.as_ref());
+        agents.map(|agent| Key::new(namespace, &agent.workload)).collect()
+    }
+}
+
 impl Cached for ServiceView {
     fn table(objects: &mut Namespace) -> &mut Table<Self> {
         &mut objects.services
@@ -87,27 +100,29 @@ impl Cached for ServiceView {
     }
 }
 
-impl Cached for NodeState {
+impl Cached for NodeView {
     fn table(objects: &mut Namespace) -> &mut Table<Self> {
         &mut objects.nodes
     }
 
-    /// A scan, because a node seldom comes, goes or is shut down.
     fn concerns(&self, all: &Namespaces, _: &str, name: &str) -> Vec<Key> {
-        let mut keys = Vec::new();
-        for (namespace, objects) in all.iter().filter(|(_, objects)| !objects.workloads.is_empty()) {
-            let pods =
-                objects.pods.values().map(|(_, pod)| pod).filter(|pod| pod.node.as_deref() == Some(name));
-            let workloads =
-                pods.flat_map(|pod| objects.selectors.candidates(pod).chain(pod.named_workloads()));
-            // A holder's pod may be gone from the API, while its node can still prove that it stopped.
-            let is_held_there = |lease: &LeaseView| {
-                lease.record.as_ref().ok().and_then(Record::member).is_some_and(|holder| holder.node == name)
-            };
-            let held = objects.leases.iter().filter(|(_, (_, lease))| is_held_there(lease));
-            let workloads = workloads.chain(held.map(|(workload, _)| workload.as_str()));
-            keys.extend(workloads.map(|workload| Key::new(namespace, workload)));
-        }
-        keys
+        workloads_on(all, name)
     }
+}
+
+/// A scan, because a node seldom comes, goes or is shut down.
+pub fn workloads_on(all: &Namespaces, name: &str) -> Vec<Key> {
+    let mut keys = Vec::new();
+    for (namespace, objects) in all.iter().filter(|(_, objects)| !objects.workloads.is_empty()) {
+        let pods = objects.pods.values().map(|(_, pod)| pod).filter(|pod| pod.node.as_deref() == Some(name));
+        let workloads = pods.flat_map(|pod| objects.selectors.candidates(pod).chain(pod.named_workloads()));
+        // A holder's pod may be gone from the API, while its node can still prove that it stopped.
+        let is_held_there = |lease: &LeaseView| {
+            lease.record.as_ref().ok().and_then(Record::member).is_some_and(|holder| holder.node == name)
+        };
+        let held = objects.leases.iter().filter(|(_, (_, lease))| is_held_there(lease));
+        let workloads = workloads.chain(held.map(|(workload, _)| workload.as_str()));
+        keys.extend(workloads.map(|workload| Key::new(namespace, workload)));
+    }
+    keys
 }

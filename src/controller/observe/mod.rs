@@ -11,7 +11,7 @@ mod snapshot;
 mod summary;
 mod watch;
 
-pub use cache::Cache;
+pub use cache::{Cache, Replica};
 pub use filing::Cached;
 use futures::FutureExt;
 use futures::future::{BoxFuture, join_all};
@@ -19,15 +19,16 @@ use kube::Client;
 
 #[cfg(test)]
 pub use pod::{Agent, NamedPort};
-pub use pod::{HOLDER_DELETION_COST, Life, Marks, PodView};
-pub use snapshot::{FAMILIES, Key, ManagedPod, Seen, Snapshot, slice_name};
+pub use pod::{HOLDER_DELETION_COST, Life, Marks, NODE_SILENT, PodView};
+pub use snapshot::{FAMILIES, Key, ManagedPod, Reachability, Seen, Snapshot, slice_name};
 pub use summary::{
-    BindingView, LeaseView, NodeState, RoleView, Route, ServiceView, SliceView, Summary, WorkloadView,
+    AccountView, BindingView, LeaseView, NodeState, NodeView, RoleView, Route, ServiceView, SliceView,
+    Summary, WorkloadView,
 };
 
 /// Keeps the cache up to date for the namespaces, or for all if there are none. Never returns.
 pub async fn follow(client: &Client, cache: &Cache, namespaces: &[String]) {
-    let mut feeds: Vec<BoxFuture<()>> = vec![watch::follow::<NodeState>(client.clone(), cache, None).boxed()];
+    let mut feeds: Vec<BoxFuture<()>> = vec![watch::follow::<NodeView>(client.clone(), cache, None).boxed()];
     for scope in namespaces.iter().cloned().map(Some).chain(namespaces.is_empty().then_some(None)) {
         feeds.extend([
             watch::follow::<WorkloadView>(client.clone(), cache, scope.clone()).boxed(),
@@ -36,6 +37,7 @@ pub async fn follow(client: &Client, cache: &Cache, namespaces: &[String]) {
             watch::follow::<RoleView>(client.clone(), cache, scope.clone()).boxed(),
             watch::follow::<BindingView>(client.clone(), cache, scope.clone()).boxed(),
             watch::follow::<ServiceView>(client.clone(), cache, scope.clone()).boxed(),
+            watch::follow::<AccountView>(client.clone(), cache, scope.clone()).boxed(),
             watch::follow::<SliceView>(client.clone(), cache, scope).boxed(),
         ]);
     }

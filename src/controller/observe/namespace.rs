@@ -1,15 +1,16 @@
 //! The cached objects of one namespace, and how they relate.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 
 use super::index::{PodIndex, Postings, SelectorIndex};
 use super::pod::PodView;
 use super::snapshot::{FAMILIES, ManagedPod, Seen, Snapshot, slice_name};
-use super::summary::{BindingView, LeaseView, NodeState, RoleView, ServiceView, SliceView, WorkloadView};
+use super::summary::{
+    AccountView, BindingView, LeaseView, NodeView, RoleView, ServiceView, SliceView, WorkloadView,
+};
 use crate::api::injection::grant_name;
 use crate::api::{Selector, names};
-use crate::lease::Record;
 
 /// Summaries by name, each with its object's version.
 pub type Table<S> = HashMap<String, (u64, Arc<S>)>;
@@ -23,7 +24,8 @@ pub struct Namespace {
     pub bindings: Table<BindingView>,
     pub services: Table<ServiceView>,
     pub slices: Table<SliceView>,
-    pub nodes: Table<NodeState>,
+    pub accounts: Table<AccountView>,
+    pub nodes: Table<NodeView>,
     pub pod_index: PodIndex,
     pub selectors: SelectorIndex,
     pub workloads_by_service: Postings,
@@ -35,7 +37,7 @@ fn get<S>(table: &Table<S>, name: &str) -> Option<Arc<S>> {
 
 impl Namespace {
     pub fn is_empty(&self) -> bool {
-        let Self { workloads, pods, leases, roles, bindings, services, slices, nodes, .. } = self;
+        let Self { workloads, pods, leases, roles, bindings, services, slices, accounts, nodes, .. } = self;
         workloads.len()
             + pods.len()
             + leases.len()
@@ -43,11 +45,13 @@ impl Namespace {
             + bindings.len()
             + services.len()
             + slices.len()
+            + accounts.len()
             + nodes.len()
             == 0
     }
 
-    pub fn observe(&self, name: &str, node: impl Fn(&str) -> NodeState) -> Seen {
+    /// What is known of nodes and replicas is left for the caller to add.
+    pub fn observe(&self, name: &str) -> Seen {
         let Some(view) = get(&self.workloads, name) else {
             let naming = self.pod_index.naming(name).filter_map(|pod| get(&self.pods, pod));
             return Seen::Absent {
@@ -70,18 +74,18 @@ impl Namespace {
         }
 
         let lease = get(&self.leases, name);
-        let record = lease.as_ref().and_then(|lease| lease.record.as_ref().ok());
-        let held_on =
-            record.and_then(Record::member).map(|holder| &holder.node).filter(|node| !node.is_empty());
-        let nodes = pods.iter().filter_map(|pod| pod.node.as_ref()).chain(held_on);
-        let lost = |name: &String| Some(node(name)).filter(|state| *state != NodeState::InService);
+        let account = |name: &String| Some((name.clone(), get(&self.accounts, name)?.created));
         let service = workload.spec.service.as_deref();
         let router = service.and_then(|service| {
             let naming = self.workloads_by_service.get(service);
             self.oldest(naming, |view| view.service() == Some(service))
         });
         Seen::Present(Box::new(Snapshot {
-            lost_nodes: nodes.filter_map(|name| Some((name.clone(), lost(name)?))).collect(),
+            lost_nodes: BTreeMap::new(),
+            zones: BTreeMap::new(),
+            reachability: BTreeMap::new(),
+            replicas: None,
+            accounts: pods.iter().filter_map(|pod| account(&pod.service_account)).collect(),
             workload: workload.clone(),
             unlabelled: self.unlabelled_siblings(&pods, selector),
             pods,

@@ -11,6 +11,8 @@ use crate::api::{Selector, names};
 
 /// The highest cost that Kubernetes accepts.
 pub const HOLDER_DELETION_COST: &str = "2147483647";
+/// The reason in the Ready condition of a pod that the operator took out of its Services.
+pub const NODE_SILENT: &str = "SingletonNodeSilent";
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct PodView {
@@ -30,7 +32,12 @@ pub struct PodView {
     pub ports: Vec<NamedPort>,
     pub life: Life,
     pub ready: bool,
+    /// Whether it is unready only because the operator found its node silent.
+    pub is_taken_out: bool,
     pub agent: Option<Agent>,
+    /// Whether the agent's container runs, as far as the kubelet has reported.
+    pub is_agent_running: bool,
+    pub has_volume_claim: bool,
     pub marks: Marks,
     /// The token that the pod has acknowledged the end of.
     pub released: Option<String>,
@@ -109,6 +116,13 @@ impl PodView {
             let protocol = port.protocol.clone().unwrap_or_else(|| "TCP".into());
             Some(NamedPort { name: port.name.clone()?, protocol, number: port.container_port })
         });
+        let injection = Injection::of(pod);
+        let condition = |kind: &str| status.conditions.iter().flatten().find(|c| c.type_ == kind);
+        let holds = |kind: &str| condition(kind).is_some_and(|c| c.status == "True");
+        let is_agent_running = status.container_statuses.iter().flatten().any(|container| {
+            injection.as_ref().is_some_and(|found| found.container == container.name)
+                && container.state.as_ref().is_some_and(|state| state.running.is_some())
+        });
         Self {
             name: pod.name_any(),
             uid: pod.uid().unwrap_or_default(),
@@ -129,8 +143,17 @@ impl PodView {
             ports: ports.collect(),
             life: life(status),
             // The containers of a lost node still say that they are ready. The pod's condition does not.
-            ready: status.conditions.iter().flatten().any(|c| c.type_ == "Ready" && c.status == "True"),
-            agent: Injection::of(pod).map(|found| Agent { workload: found.workload, port: found.port }),
+            ready: holds("Ready"),
+            is_taken_out: !holds("Ready")
+                && holds("ContainersReady")
+                && condition("Ready").is_some_and(|c| c.reason.as_deref() == Some(NODE_SILENT)),
+            is_agent_running,
+            has_volume_claim: spec
+                .volumes
+                .iter()
+                .flatten()
+                .any(|volume| volume.persistent_volume_claim.is_some()),
+            agent: injection.map(|found| Agent { workload: found.workload, port: found.port }),
             marks: Marks {
                 label: pod.labels().get(names::ROLE).cloned(),
                 role: annotation(names::ROLE),

@@ -3,10 +3,12 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use k8s_openapi::jiff::Timestamp;
+
 use super::pod::PodView;
 use super::summary::{BindingView, LeaseView, NodeState, RoleView, ServiceView, SliceView, WorkloadView};
 use crate::api::SingletonWorkload;
-use crate::lease::{Holder, Record};
+use crate::lease::{Holder, Member, Moment, Record};
 
 /// Names a workload.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -42,6 +44,14 @@ pub struct Snapshot {
     pub unlabelled: Vec<Arc<PodView>>,
     /// Those of its pods' nodes that are not in service.
     pub lost_nodes: BTreeMap<String, NodeState>,
+    /// The zones of its pods' nodes and of the replicas', where they have one.
+    pub zones: BTreeMap<String, String>,
+    /// Whether the same nodes answer.
+    pub reachability: BTreeMap<String, Reachability>,
+    /// The replicas of the operator that can be witnesses, once they are known.
+    pub replicas: Option<Arc<[Member]>>,
+    /// When each service account of its pods was created.
+    pub accounts: BTreeMap<String, Timestamp>,
     pub lease: Option<Arc<LeaseView>>,
     pub role: Option<Arc<RoleView>>,
     pub binding: Option<Arc<BindingView>>,
@@ -52,6 +62,24 @@ pub struct Snapshot {
     pub slices: [Option<Arc<SliceView>>; 2],
     /// Whether the pods were listed from the API server between two sights of the Lease's present term.
     pub confirmed: bool,
+}
+
+/// What this replica's probes say of a node.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Reachability {
+    /// Nothing there has answered yet, perhaps because of a network policy.
+    #[default]
+    Unknown,
+    Answering,
+    Silent {
+        since: Moment,
+    },
+}
+
+impl Reachability {
+    pub fn is_silent(self) -> bool {
+        matches!(self, Self::Silent { .. })
+    }
 }
 
 #[derive(Clone, Debug)]
@@ -82,6 +110,15 @@ impl Snapshot {
     pub fn holder_pod(&self, record: &Record) -> Option<&ManagedPod> {
         let holder = record.member()?;
         self.pods.iter().find(|pod| pod.uid == holder.uid)
+    }
+
+    pub fn reachability(&self, node: Option<&str>) -> Reachability {
+        node.and_then(|node| self.reachability.get(node)).copied().unwrap_or_default()
+    }
+
+    /// Whether the two nodes are known to be in one zone.
+    pub fn share_zone(&self, one: &str, other: &str) -> bool {
+        self.zones.get(one).is_some_and(|zone| self.zones.get(other) == Some(zone))
     }
 
     pub fn node(&self, name: Option<&str>) -> NodeState {

@@ -4,9 +4,10 @@ use std::fmt::Debug;
 use std::sync::Arc;
 
 use k8s_openapi::api::coordination::v1::Lease;
-use k8s_openapi::api::core::v1::{Node, ObjectReference, Pod, Service, ServicePort};
+use k8s_openapi::api::core::v1::{Node, ObjectReference, Pod, Service, ServiceAccount, ServicePort};
 use k8s_openapi::api::discovery::v1::{Endpoint, EndpointPort, EndpointSlice};
 use k8s_openapi::api::rbac::v1::{PolicyRule, Role, RoleBinding, Subject};
+use k8s_openapi::jiff::Timestamp;
 use kube::core::DeserializeGuard;
 use kube::{Api, Client, Resource, ResourceExt};
 use serde::de::DeserializeOwned;
@@ -101,6 +102,8 @@ pub struct LeaseView {
     pub expected: Version,
     pub workload: String,
     pub owner: Option<String>,
+    /// The UID of the namespace in which a controller last wrote it.
+    pub namespace_uid: Option<String>,
     pub record: Result<Record, String>,
 }
 
@@ -122,6 +125,7 @@ impl Summary for LeaseView {
             expected: version_of(&lease.metadata),
             workload: workload_label(lease),
             owner: owner(lease),
+            namespace_uid: lease.annotations().get(names::NAMESPACE_UID).cloned(),
             record: record_of(lease).map_err(|error| error.to_string()),
         }
     }
@@ -161,6 +165,19 @@ impl Summary for BindingView {
     fn of(binding: &RoleBinding) -> Self {
         let subjects = binding.subjects.clone().unwrap_or_default();
         Self { workload: workload_label(binding), owner: owner(binding), subjects }
+    }
+}
+
+#[derive(Debug, PartialEq)]
+pub struct AccountView {
+    pub created: Timestamp,
+}
+
+impl Summary for AccountView {
+    namespaced!(ServiceAccount);
+
+    fn of(account: &ServiceAccount) -> Self {
+        Self { created: account.creation_timestamp().map(|time| time.0).unwrap_or_default() }
     }
 }
 
@@ -242,15 +259,21 @@ pub enum NodeState {
 const SHUTDOWN_TAINTS: [&str; 2] =
     ["node.kubernetes.io/out-of-service", "node.cloudprovider.kubernetes.io/shutdown"];
 
-impl Summary for NodeState {
+#[derive(Debug, PartialEq)]
+pub struct NodeView {
+    pub state: NodeState,
+    pub zone: Option<String>,
+}
+
+impl Summary for NodeView {
     type Object = Node;
 
     fn of(node: &Node) -> Self {
         let mut taints = node.spec.iter().flat_map(|spec| spec.taints.iter().flatten());
-        if taints.any(|taint| SHUTDOWN_TAINTS.contains(&taint.key.as_str())) {
-            Self::ShutDown
-        } else {
-            Self::InService
+        let is_shut_down = taints.any(|taint| SHUTDOWN_TAINTS.contains(&taint.key.as_str()));
+        Self {
+            state: if is_shut_down { NodeState::ShutDown } else { NodeState::InService },
+            zone: node.labels().get("topology.kubernetes.io/zone").cloned(),
         }
     }
 

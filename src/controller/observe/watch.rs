@@ -2,11 +2,14 @@
 //!
 //! kube's watcher hides the version of its list, which the cache needs, and takes longer than we can afford
 //! to notice silence and to come back after an outage.
+//!
+//! A watch that breaks is followed by a list. The API server may have come back with a restored etcd, and a watch
+//! from a version that it has not reached yet reports neither changes nor an error.
 
 use std::pin::pin;
 use std::time::Duration;
 
-use anyhow::{Context, bail};
+use anyhow::Context;
 use futures::TryStreamExt;
 use kube::api::{ListParams, WatchEvent, WatchParams};
 use kube::{Api, Client, Resource, ResourceExt};
@@ -41,17 +44,19 @@ pub async fn follow<S: Cached>(client: Client, cache: &Cache, scope: Scope) {
         };
         match outcome {
             Ok(next) => {
-                if std::mem::take(&mut failing) {
+                if matches!(next, Continue::Resuming) && std::mem::take(&mut failing) {
                     info!(%kind, namespace, "watching again");
                 }
-                backoff.reset();
                 match next {
                     Continue::Watching => continue,
-                    Continue::AfterPause => {}
+                    Continue::Resuming => backoff.reset(),
                     Continue::Listing => version = None,
                 }
             }
             Err(error) => {
+                if !matches!(error.downcast_ref(), Some(kube::Error::Api(_))) {
+                    version = None;
+                }
                 if !std::mem::replace(&mut failing, true) {
                     warn!(%kind, namespace, error = format!("{error:#}"), "cannot watch; retrying");
                 }
@@ -63,8 +68,8 @@ pub async fn follow<S: Cached>(client: Client, cache: &Cache, scope: Scope) {
 
 enum Continue {
     Watching,
-    /// The watch ended. The pause only matters if it ended at once.
-    AfterPause,
+    /// The watch ended at its time.
+    Resuming,
     Listing,
 }
 
@@ -95,6 +100,7 @@ impl<S: Cached> Feed<'_, S> {
     async fn watch(&self, version: &mut String) -> anyhow::Result<Continue> {
         let params = WatchParams { label_selector: S::LABEL.map(Into::into), ..WatchParams::default() };
         let patience = Duration::from_secs(S::WATCH_SECONDS.into()) + SILENCE_ALLOWANCE;
+        let due_at = Instant::now() + Duration::from_secs(S::WATCH_SECONDS.into()) * 9 / 10;
         let params = params.timeout(S::WATCH_SECONDS);
         let events =
             timeout(patience, self.api.watch(&params, version)).await.context("the watch got no answer")?;
@@ -102,7 +108,8 @@ impl<S: Cached> Feed<'_, S> {
         loop {
             let event = match timeout(patience, events.try_next()).await.context("the watch went silent")? {
                 Ok(Some(event)) => event,
-                Ok(None) => return Ok(Continue::AfterPause),
+                Ok(None) if Instant::now() >= due_at => return Ok(Continue::Resuming),
+                Ok(None) => return Ok(Continue::Listing),
                 Err(kube::Error::Api(status)) => WatchEvent::Error(status),
                 Err(error) => return Err(error.into()),
             };
@@ -113,11 +120,11 @@ impl<S: Cached> Feed<'_, S> {
                     *version = bookmark.metadata.resource_version;
                     continue;
                 }
-                // Our version is too old, or (after a restore of etcd) too new.
+                // Our version is too old, or too new.
                 WatchEvent::Error(status) if matches!(status.code, 410 | 504) => {
                     return Ok(Continue::Listing);
                 }
-                WatchEvent::Error(status) => bail!("{}", status.message),
+                WatchEvent::Error(status) => return Err(kube::Error::Api(status).into()),
             };
             *version = object.resource_version().unwrap_or_default();
             self.cache.deliver(&self.scope, Entry::<S>::of(&object), present);

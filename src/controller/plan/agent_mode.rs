@@ -3,9 +3,9 @@
 use std::time::Duration;
 
 use super::request::{self, HandoffRequest};
-use super::{Decision, FollowUp, Inputs, lease, line};
+use super::{Decision, FollowUp, Inputs, lease, line, node_loss};
 use crate::api::conditions::{Finding, Reason as Cause};
-use crate::controller::observe::Life;
+use crate::controller::observe::{Life, NodeState, Reachability};
 use crate::lease::{Holder, Member, Moment, Reason, Record, StepDown};
 
 /// How long a released record is left to the line, as a write of ours would make a claim fail.
@@ -20,12 +20,17 @@ pub(super) fn claim_awaited_until(inputs: &Inputs, record: &Record) -> Option<Mo
         return None;
     }
     let standbys = line::standbys(inputs, record);
-    record.line.iter().any(|member| standbys.iter().any(|pod| pod.uid == member.uid)).then_some(until)
+    record
+        .line
+        .iter()
+        .any(|member| standbys.iter().any(|pod| pod.uid == member.uid && !inputs.is_silent(pod)))
+        .then_some(until)
 }
 
 pub(super) fn decide<'a>(inputs: &Inputs<'a>, record: &Record, request: &HandoffRequest) -> Decision<'a> {
     let line = line::members(inputs, record);
-    let mut next = Record { line, timings: lease::timings(inputs.spec), ..record.clone() };
+    let operator = node_loss::operator_witness(inputs, record);
+    let mut next = Record { line, operator, timings: lease::timings(inputs.spec), ..record.clone() };
     let mut decision = Decision { blocked: line::blocked(inputs), ..Decision::default() };
     if record.holder != Holder::Free {
         let (is_lost, lost_follow_up) = holder_is_lost(inputs, record);
@@ -69,18 +74,23 @@ fn cause_for_release(
     let margin = if record.line.is_empty() { Duration::ZERO } else { EXPIRY_MARGIN };
     let expires_at =
         inputs.memory.renewal_clock.as_ref().map(|renewal_clock| renewal_clock.vacant_at(record) + margin);
+    // The taint is someone's word that the machine is off. One that was left on a running node proves nothing.
+    let node = record.member().map(|holder| holder.node.as_str());
+    let is_off = inputs.seen.node(node) == NodeState::ShutDown
+        && inputs.seen.reachability(node) != Reachability::Answering;
     let reason = match inputs.holder_pod(record) {
         _ if request.force => Some(Reason::Forced),
         Some(pod) if pod.life == Life::Ended => {
             Some(if pod.terminating() { Reason::Terminated } else { Reason::Exited })
         }
-        _ => inputs.is_past(expires_at).then_some(Reason::Expired),
+        _ => (inputs.is_past(expires_at) || (is_off && inputs.seen.confirmed)).then_some(Reason::Expired),
     };
-    (reason, inputs.wake_at(expires_at))
+    (reason, inputs.wake_at(expires_at) | inputs.read_if(is_off))
 }
 
 fn blocked(inputs: &Inputs, record: &Record, is_lost: bool) -> Option<Finding> {
-    let (wait, hint) = (record.terms.takeover(), inputs.force_hint(record));
+    let (wait, hint) = (node_loss::takeover_wait(inputs, record), inputs.force_hint(record));
+    let is_unwitnessed = wait > inputs.spec.lease_duration().max(inputs.spec.failover_time());
     match record.member() {
         None => Some(Cause::HolderUnknown.because(format!(
             "the Lease was lost, and a pod may still be active. Unless that pod takes it back, everyone waits \
@@ -90,6 +100,13 @@ fn blocked(inputs: &Inputs, record: &Record, is_lost: bool) -> Option<Finding> {
             "pod {name} was deleted but has not released the Lease, which passes on once it has been silent \
              for {wait:?}. {hint}"
         ))),
+        Some(Member { name, node, .. }) if is_unwitnessed && inputs.seen.reachability(Some(node)).is_silent() => {
+            Some(Cause::AwaitingProof.because(format!(
+                "node {node} does not answer, and pod {name} has no witness elsewhere, so the Lease passes on once it \
+                 has been silent for {wait:?}. {}",
+                node_loss::node_hint(node)
+            )))
+        }
         Some(_) => None,
     }
 }

@@ -86,10 +86,18 @@ impl<'a> Inputs<'a> {
 
     /// When a terminating pod should have been reported stopped.
     pub fn overdue_at(&self, pod: &ManagedPod) -> Option<Moment> {
-        let deadline = pod.deleted?;
-        let left =
-            deadline.saturating_add(REPORT_ALLOWANCE).unwrap_or(deadline).duration_since(self.clock.wall);
-        Some(self.clock.now + left.try_into().unwrap_or_default())
+        Some(self.moment_of(pod.deleted?, REPORT_ALLOWANCE))
+    }
+
+    /// When the wall clock will be `wait` past `time`, or now if it is already.
+    pub fn moment_of(&self, time: Timestamp, wait: Duration) -> Moment {
+        let left = time.saturating_add(wait).unwrap_or(time).duration_since(self.clock.wall);
+        self.clock.now + left.try_into().unwrap_or_default()
+    }
+
+    /// Whether the pod's node has stopped answering.
+    pub fn is_silent(&self, pod: &ManagedPod) -> bool {
+        self.seen.reachability(pod.node.as_deref()).is_silent()
     }
 
     pub fn deleting(&self) -> bool {

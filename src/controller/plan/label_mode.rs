@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use super::lease::LABEL_DURATION;
 use super::marks::is_stamped_for;
+use super::node_loss::node_hint;
 use super::request::{self, HandoffRequest};
 use super::{Decision, FollowUp, Inputs, Write, lease, line};
 use crate::api::conditions::Reason as Cause;
@@ -193,10 +194,4 @@ fn missing_holder<'a>(inputs: &Inputs, record: &Record) -> Decision<'a> {
         )),
     });
     Decision { blocked, cannot_stop: true, ..Decision::default() }
-}
-
-fn node_hint(node: &str) -> String {
-    format!(
-        "If node {node} is powered off, run `kubectl taint node {node} node.kubernetes.io/out-of-service=nodeshutdown:NoExecute`"
-    )
 }

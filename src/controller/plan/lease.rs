@@ -8,7 +8,7 @@ use super::marks::is_stamped_for;
 use super::{FollowUp, Inputs, LeaseWrite, RECHECK, Write, is_idle, line};
 use crate::api::conditions::{Finding, Reason};
 use crate::api::{LeaseStatus, Mode, SingletonWorkloadSpec, names};
-use crate::controller::observe::{LeaseView, Life};
+use crate::controller::observe::{LeaseView, Life, ManagedPod};
 use crate::lease::{Holder, MAX_TOKEN, Record, Timings};
 
 /// Time proves nothing in Label mode. The Lease is renewed only to stay true for outside readers.
@@ -40,6 +40,13 @@ pub struct Examined {
 pub(super) fn examine(inputs: &Inputs) -> Examined {
     let Inputs { name, namespace, .. } = *inputs;
     let Some(lease) = &inputs.seen.lease else { return create(inputs) };
+    // Until the namespace has been read, a copy cannot be told from the original.
+    if lease.namespace_uid.is_some()
+        && inputs.memory.namespace_uid.is_none()
+        && inputs.memory.refused.is_none()
+    {
+        return Examined::default();
+    }
     let is_recorded = recorded(inputs).map(|recorded| recorded.uid == lease.uid);
     let blocked = |finding| Examined { blocked: Some(finding), ..Examined::default() };
     let mut examined = match &lease.record {
@@ -60,6 +67,9 @@ pub(super) fn examine(inputs: &Inputs) -> Examined {
         Ok(record) if record.holder == Holder::Free && record.token == 0 && is_recorded == Some(false) => {
             create(inputs)
         }
+        Ok(record) if is_copy(inputs, lease, record) => adopt_copy(inputs, record),
+        // Someone applied an old export, or restored etcd. A later holder may still run, as if the Lease were lost.
+        Ok(record) if went_back(inputs, record) => create(inputs),
         Ok(_) => Examined { is_usable: true, ..Examined::default() },
     };
     if lease.workload != name {
@@ -67,6 +77,36 @@ pub(super) fn examine(inputs: &Inputs) -> Examined {
         examined.follow_up |= FollowUp { read: inputs.is_past(read_at), ..inputs.wake_at(read_at) };
     }
     examined
+}
+
+/// Whether the Lease was restored from another namespace or cluster, with a holder that is no pod of this one.
+fn is_copy(inputs: &Inputs, lease: &LeaseView, record: &Record) -> bool {
+    let uids = lease.namespace_uid.as_ref().zip(inputs.memory.namespace_uid.as_ref());
+    uids.is_some_and(|(written_in, here)| written_in != here) && inputs.holder_pod(record).is_none()
+}
+
+fn adopt_copy(inputs: &Inputs, copy: &Record) -> Examined {
+    // A restored Label pod takes its copied annotations for true, and an old export may have replaced a live Lease.
+    let has_holder = |pod: &ManagedPod| pod.marks.told_active() && !inputs.spec.mode.has_agent();
+    let is_recorded =
+        recorded(inputs).zip(inputs.seen.lease.as_ref()).is_some_and(|(it, lease)| it.uid == lease.uid);
+    if !inputs.seen.confirmed {
+        return Examined { follow_up: inputs.read_if(true), ..Examined::default() };
+    } else if inputs.seen.pods.iter().any(has_holder) || is_recorded {
+        return create(inputs);
+    }
+    let reported = inputs.old_status().and_then(|status| status.token).filter(|token| *token < MAX_TOKEN);
+    let token = copy.token.max(reported.unwrap_or(1));
+    let free = Record { token, ..Record::free(inputs.clock.entropy, timings(inputs.spec)) };
+    Examined { write: Some(lease_write(inputs, free)), ..Examined::default() }
+}
+
+fn went_back(inputs: &Inputs, record: &Record) -> bool {
+    let reported = inputs.old_status().and_then(|status| status.token).filter(|token| *token < MAX_TOKEN);
+    reported > Some(record.token)
+        || inputs.memory.latest.is_some_and(|(epoch, sequence, token)| {
+            epoch == record.epoch && sequence > record.sequence && token >= record.token
+        })
 }
 
 fn has_former_owner(inputs: &Inputs, lease: &LeaseView) -> bool {
@@ -153,7 +193,11 @@ pub(super) fn status(inputs: &Inputs, record: &Record) -> (Option<LeaseStatus>, 
 pub(super) fn rewrite(inputs: &Inputs, record: &Record, next: Option<Record>) -> Option<Write> {
     let lease = inputs.seen.lease.as_ref().filter(|_| is_durable(inputs, record))?;
     let owner = inputs.seen.workload.uid().filter(|_| owns(inputs, record));
-    let mended = || (lease.owner != owner || lease.workload != inputs.name).then(|| record.successor());
+    let is_unstamped =
+        inputs.memory.namespace_uid.is_some() && lease.namespace_uid != inputs.memory.namespace_uid;
+    let mended = || {
+        (is_unstamped || lease.owner != owner || lease.workload != inputs.name).then(|| record.successor())
+    };
     next.or_else(mended).map(|record| lease_write(inputs, record))
 }
 
@@ -162,5 +206,9 @@ fn owns(inputs: &Inputs, record: &Record) -> bool {
 }
 
 fn lease_write(inputs: &Inputs, record: Record) -> Write {
-    Write::Lease(Box::new(LeaseWrite { owned: owns(inputs, &record), record }))
+    Write::Lease(Box::new(LeaseWrite {
+        owned: owns(inputs, &record),
+        record,
+        namespace_uid: inputs.memory.namespace_uid.clone(),
+    }))
 }

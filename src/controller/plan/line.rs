@@ -41,7 +41,8 @@ pub(super) fn unguarded_pod<'a>(inputs: &Inputs<'a>) -> Option<&'a PodView> {
         .find(|pod| inputs.spec.mode.has_agent() && pod.may_run() && !pod.has_agent_of(inputs.name))
 }
 
-/// The pods that could take over: newest revision first, then Ready, then away from the holder's node.
+/// The pods that could take over: those on nodes that answer first, then the newest revision, then Ready, then
+/// away from the holder's node and zone.
 pub(super) fn standbys<'a>(inputs: &Inputs<'a>, record: &Record) -> Vec<&'a ManagedPod> {
     if unguarded_pod(inputs).is_some() {
         return Vec::new();
@@ -58,24 +59,37 @@ pub(super) fn standbys<'a>(inputs: &Inputs<'a>, record: &Record) -> Vec<&'a Mana
     let is_holder = |pod: &ManagedPod| holder.is_some_and(|holder| holder.uid == pod.uid);
     let mut standbys: Vec<_> =
         inputs.seen.pods.iter().filter(|pod| is_eligible(inputs, pod) && !is_holder(pod)).collect();
+    let fitness =
+        |pod: &ManagedPod| (inputs.is_silent(pod), Reverse(ages.get(&pod.revision()).copied()), !pod.ready);
+    let held_on = holder.map(|holder| holder.node.as_str());
     standbys.sort_by_cached_key(|pod| {
-        let beside_holder = holder.is_some_and(|holder| pod.node.as_ref() == Some(&holder.node));
         let place = places.get(pod.uid.as_str()).copied().unwrap_or(usize::MAX);
-        (
-            Reverse(ages.get(&pod.revision()).copied()),
-            !pod.ready,
-            beside_holder,
-            place,
-            pod.created,
-            &pod.name,
-        )
+        (fitness(pod), closeness(inputs, pod, held_on), place, pod.created, &pod.name)
     });
+
+    // The first two on other nodes become the witnesses, so the second should not be lost with the first.
+    let mut elsewhere =
+        (0..standbys.len()).filter(|at| held_on.is_some() && standbys[*at].node.as_deref() != held_on);
+    if let (Some(first), Some(second)) = (elsewhere.next(), elsewhere.next()) {
+        let equals = [second]
+            .into_iter()
+            .chain(elsewhere)
+            .filter(|at| fitness(standbys[*at]) == fitness(standbys[second]));
+        let best = equals.min_by_key(|at| closeness(inputs, standbys[*at], standbys[first].node.as_deref()));
+        standbys[second..=best.unwrap_or(second)].rotate_right(1);
+    }
     standbys
+}
+
+/// Whether the pod is on that node, and whether it is in its zone.
+fn closeness(inputs: &Inputs, pod: &ManagedPod, node: Option<&str>) -> (bool, bool) {
+    let nodes = pod.node.as_deref().zip(node);
+    nodes.map_or((false, false), |(own, other)| (own == other, inputs.seen.share_zone(own, other)))
 }
 
 fn is_eligible(inputs: &Inputs, pod: &ManagedPod) -> bool {
     let able = match inputs.spec.mode.has_agent() {
-        true => pod.has_agent_of(inputs.name),
+        true => pod.has_agent_of(inputs.name) && inputs.seen.node(pod.node.as_deref()) != NodeState::ShutDown,
         false => pod.ready && !is_powered_off(inputs, pod.node.as_deref()),
     };
     able && pod.selected && pod.life == Life::Running && !pod.terminating()

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::{FollowUp, Inputs, PodWrite, Write};
-use crate::api::{Fencing, Mode, names};
+use crate::api::{Fencing, names};
 use crate::controller::observe::{ManagedPod, Marks, PodView};
 use crate::lease::{Holder, Moment, Record};
 
@@ -114,13 +114,8 @@ fn holder_marks(inputs: &Inputs, pod: &ManagedPod, record: &Record) -> Marks {
         && pod.marks.stamp() == Some(record.token)
         && pod.marks.has_role(names::DEMOTING);
     let active = !leaving && !demoted;
-    let fenced = match inputs.spec.mode {
-        Mode::Label => inputs.spec.fencing() != Fencing::RoutingOnly,
-        // A lone holder's lease is long. If it is force-deleted, the kubelet's report saves the wait.
-        Mode::Gate | Mode::Notify => {
-            pod.terminating() || record.line.iter().all(|member| member.uid == pod.uid)
-        }
-    };
+    // If the pod is deleted by force, the finalizer keeps its token valid and its kubelet's report in sight.
+    let fenced = inputs.spec.mode.has_agent() || inputs.spec.fencing() != Fencing::RoutingOnly;
     Marks {
         label: Some(
             if active || pod.marks.labelled_active() { names::ACTIVE } else { names::STANDBY }.into(),

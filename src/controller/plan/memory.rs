@@ -1,11 +1,12 @@
 //! What one controller remembers about one workload. Losing it costs time, never safety.
 
+use std::collections::HashSet;
 use std::time::Duration;
 
 use super::marks::{is_labelled_for, is_stamped_for};
 use crate::api::names;
 use crate::api::note::AgentNote;
-use crate::controller::observe::Snapshot;
+use crate::controller::observe::{Reachability, Snapshot};
 use crate::lease::{Holder, Moment, Record, RenewalClock};
 
 #[derive(Debug, Default)]
@@ -18,7 +19,12 @@ pub struct Memory {
     pub(super) labelled: Option<(u64, u64)>,
     /// When the old holder was proved to have stopped, until its successor is labelled.
     pub(super) vacant_since: Option<Moment>,
+    /// The epoch, sequence and token of the latest record seen.
+    pub(super) latest: Option<(u64, u64, u64)>,
 
+    pub namespace_uid: Option<String>,
+    /// The pods that were made unready since their node last answered. A kubelet that undoes that knows better.
+    pub(super) taken_out: HashSet<String>,
     /// When the API server itself was last read.
     pub confirmed_at: Option<Moment>,
     /// When the Secret was last known to exist.
@@ -48,6 +54,12 @@ impl Memory {
         if self.term.id != (record.epoch, record.token) {
             self.term = TermMemory { id: (record.epoch, record.token), ..TermMemory::default() };
         }
+        self.latest = Some((record.epoch, record.sequence, record.token));
+        self.taken_out.extend(seen.pods.iter().filter(|pod| pod.is_taken_out).map(|pod| pod.uid.clone()));
+        self.taken_out.retain(|uid| {
+            let pod = seen.pods.iter().find(|pod| pod.uid == *uid);
+            pod.is_some_and(|pod| seen.reachability(pod.node.as_deref()) != Reachability::Answering)
+        });
         self.term.listed |= seen.confirmed;
         if record.holder == Holder::Free && record.token == 0 {
             self.unused_epoch = Some(record.epoch);

@@ -15,6 +15,7 @@ mod lease;
 mod line;
 mod marks;
 mod memory;
+mod node_loss;
 mod rbac;
 mod request;
 mod service;
@@ -110,9 +111,12 @@ fn assemble(inputs: &Inputs, examined: lease::Examined, request: HandoffRequest,
         durable.map(|record| marks::mark_pods(inputs, record, decision.successor)).unwrap_or_default();
     let routing = service::route_service(inputs, record);
     let (rbac, rbac_follow_up) = rbac::grant(inputs, record, examined.blocked.as_ref());
+    let guarded = durable.filter(|_| inputs.spec.mode.has_agent());
+    let loss = guarded.map(|record| node_loss::respond(inputs, record)).unwrap_or_default();
     let findings = status::Findings {
-        blocked: examined.blocked.or(decision.blocked),
-        progressing: decision.progressing,
+        lost_nodes: loss.lost_nodes,
+        blocked: examined.blocked.or(decision.blocked).or(loss.blocked),
+        progressing: decision.progressing.or(loss.progressing),
         refusal: request.refusal,
         service: routing.finding,
     };
@@ -121,6 +125,7 @@ fn assemble(inputs: &Inputs, examined: lease::Examined, request: HandoffRequest,
     let follow_up = examined.follow_up
         | request.follow_up
         | decision.follow_up
+        | loss.follow_up
         | marks.follow_up
         | routing.follow_up
         | rbac_follow_up
@@ -128,10 +133,21 @@ fn assemble(inputs: &Inputs, examined: lease::Examined, request: HandoffRequest,
 
     let one = Vec::from_iter;
     let urgent = [marks.urgent, routing.writes, one(follow_up.read.then_some(Write::Confirm))].concat();
+    let namespace = inputs.memory.namespace_uid.is_none().then_some(Write::ReadNamespace);
     // The finalizer comes before anything that would need cleaning up.
     let (first, last) = if inputs.has_finalizer() { (None, edit) } else { (edit, None) };
-    let steps =
-        [one(first), one(lease), urgent, one(decision.eviction), rbac, marks.routine, one(status), one(last)];
+    let steps = [
+        one(first),
+        one(namespace),
+        one(lease),
+        urgent,
+        loss.writes,
+        one(decision.eviction),
+        rbac,
+        marks.routine,
+        one(status),
+        one(last),
+    ];
     Plan { steps: steps.into_iter().filter(|step| !step.is_empty()).collect(), wake: follow_up.wake }
 }
 

@@ -8,11 +8,13 @@ use kube::ResourceExt;
 
 use super::{FollowUp, Inputs, Write};
 use crate::api::conditions::{Finding, Reason};
-use crate::controller::observe::Life;
+use crate::controller::observe::ManagedPod;
 use crate::lease::Record;
 
 /// The controller may not read Secrets. It learns that one is missing by creating it, while a pod waits.
 const SECRET_RETRY: Duration = Duration::from_secs(10);
+/// The kubelet renews the agent's token after four fifths of its hour.
+const TOKEN_RENEWAL: Duration = Duration::from_secs(50 * 60);
 
 pub(super) fn grant(
     inputs: &Inputs,
@@ -44,13 +46,24 @@ pub(super) fn grant(
     {
         writes.push(Write::Binding(subjects));
     }
-    let awaited =
-        pods.iter().any(|pod| pod.life == Life::Pending && pod.node.is_some() && pod.addresses.is_empty());
+    // A pod that has run before waits for the Secret too, after a reboot.
+    let awaited = pods.iter().any(|pod| pod.node.is_some() && !pod.is_agent_running && !pod.terminating());
+    let stale =
+        pods.iter().filter(|pod| has_void_token(inputs, pod) && pod.owner.is_some() && !pod.terminating());
+    writes
+        .extend(stale.map(|pod| Write::DeletePod(pod.view.clone(), "its service account was created again")));
     let retry_at = inputs.memory.secret_seen_at.filter(|_| awaited).map(|seen_at| seen_at + SECRET_RETRY);
     if inputs.memory.secret_seen_at.is_none() || inputs.is_past(retry_at) {
         writes.push(Write::Secret);
     }
     (writes, inputs.wake_at(retry_at))
+}
+
+/// A token names the UID of its service account. The agent of an older pod gets 401 until the kubelet renews it.
+fn has_void_token(inputs: &Inputs, pod: &ManagedPod) -> bool {
+    inputs.seen.accounts.get(&pod.service_account).is_some_and(|created| {
+        *created > pod.created && !inputs.is_past(inputs.moment_of(*created, TOKEN_RENEWAL))
+    })
 }
 
 fn subject(inputs: &Inputs, account: &str) -> Subject {

@@ -6,7 +6,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use k8s_openapi::jiff::Timestamp;
 use kube::ResourceExt;
 
-use super::{FollowUp, Inputs, RECHECK, StatusEvent, Write, events, lease, line};
+use super::{FollowUp, Inputs, RECHECK, StatusEvent, Write, events, lease, line, node_loss};
 use crate::api::conditions::{
     BLOCKED, Finding, PROGRESSING, READY, Reason, SERVICE_ROUTED, Setter, whole_seconds,
 };
@@ -20,6 +20,7 @@ pub struct Findings {
     pub blocked: Option<Finding>,
     pub refusal: Option<String>,
     pub service: Option<Finding>,
+    pub lost_nodes: Vec<String>,
 }
 
 /// The new status, if it differs.
@@ -38,7 +39,7 @@ pub(super) fn update(
     let mut follow_up = inputs.wake_at(inputs.seen.contested.first().map(|_| inputs.clock.now + RECHECK));
     if let Some(record) = record {
         let (lease, lease_follow_up) = lease::status(inputs, record);
-        status = describe(inputs, record, Status { lease, ..status });
+        status = describe(inputs, record, Status { lease, lost_nodes: findings.lost_nodes, ..status });
         follow_up |= lease_follow_up;
     }
 
@@ -48,7 +49,7 @@ pub(super) fn update(
     let progressing = progress(inputs, &old, &status, findings.refusal, findings.progressing);
     let mut setter = Setter { conditions: &mut status.conditions, generation, now: inputs.clock.wall };
     setter.set(READY, ready.reason == Reason::Active, ready);
-    setter.set(PROGRESSING, progressing.reason == Reason::Demoting, progressing);
+    setter.set(PROGRESSING, matches!(progressing.reason, Reason::Demoting | Reason::NodeLost), progressing);
     setter.set(BLOCKED, blocked.is_some(), blocked.unwrap_or_else(|| Reason::Settled.because("")));
     match findings.service {
         Some(finding) => setter.set(SERVICE_ROUTED, finding.reason == Reason::Routed, finding),
@@ -65,17 +66,17 @@ fn describe(inputs: &Inputs, record: &Record, mut status: Status) -> Status {
     let holder = record.member();
     let standbys = line::standbys(inputs, record);
     let terms = Some(&record.terms).filter(|_| holder.is_some() && inputs.spec.mode.has_agent());
-    let witnesses = terms
-        .iter()
-        .flat_map(|terms| &terms.witnesses)
-        .filter_map(|uid| inputs.seen.pods.iter().find(|pod| pod.uid == *uid).map(|pod| pod.name.clone()));
+    let pods = inputs.seen.pods.iter().map(|pod| (&pod.uid, &pod.name));
+    let known = pods.chain(record.operator.iter().map(|replica| (&replica.uid, &replica.name)));
+    let witnesses = (terms.iter().flat_map(|terms| &terms.witnesses))
+        .filter_map(|listed| known.clone().find(|(uid, _)| *uid == listed).map(|(_, name)| name.clone()));
     status.active_pod = holder.map(|holder| holder.name.clone());
     status.active_node = holder.map(|holder| holder.node.clone()).filter(|node| !node.is_empty());
     status.since = holder.map(|_| time(record.acquired_at));
     status.standbys = standbys.len().try_into().ok();
     status.line = standbys.iter().take(Status::MAX_LINE).map(|pod| pod.name.clone()).collect();
     status.witnesses = witnesses.take(Status::MAX_LINE).collect();
-    status.failover_time = terms.map(|terms| terms.takeover().into());
+    status.failover_time = terms.map(|_| node_loss::takeover_wait(inputs, record).into());
     status.weak_fence = terms.and_then(|_| AgentNote::of(record).weak_fence);
     status.outage_tolerance = terms.map(|terms| terms.duration.into());
 

@@ -14,11 +14,17 @@ use crate::lease::Record;
 pub enum Write {
     /// Not a write: lists the pods, then reads the Lease and the holder's node, from the API server.
     Confirm,
+    /// Not a write: reads the namespace's UID.
+    ReadNamespace,
     /// Creates the Lease, or replaces the observed one's record.
     Lease(Box<LeaseWrite>),
     DeleteLease,
     Pod(PodWrite),
     Evict(Arc<PodView>),
+    /// Deletes a pod with its usual grace period, for this reason.
+    DeletePod(Arc<PodView>, &'static str),
+    /// Sets a pod's Ready condition.
+    Readiness(Arc<PodView>, bool),
     Role(Vec<PolicyRule>),
     Binding(Vec<Subject>),
     /// Creates the heartbeat key, unless it exists.
@@ -36,6 +42,7 @@ pub struct LeaseWrite {
     /// Whether the workload owns the Lease, so that the garbage collector may delete it. Only an idle Lease
     /// is owned: a cascading deletion must not take one from under its holder.
     pub owned: bool,
+    pub namespace_uid: Option<String>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -69,6 +76,9 @@ impl Write {
             Self::Lease(_) | Self::DeleteLease => ("lease", "the Lease".into()),
             Self::Pod(write) => ("mark", format!("pod {}", write.pod.name)),
             Self::Evict(pod) => ("evict", format!("the eviction of pod {}", pod.name)),
+            Self::DeletePod(pod, _) => ("evict", format!("the deletion of pod {}", pod.name)),
+            Self::Readiness(pod, _) => ("mark", format!("the readiness of pod {}", pod.name)),
+            Self::ReadNamespace => ("read", "a read of the namespace".into()),
             Self::Role(_) => ("grant", "the agents' Role".into()),
             Self::Binding(_) => ("grant", "the agents' RoleBinding".into()),
             Self::Secret => ("grant", "the agents' Secret".into()),

@@ -4,4 +4,6 @@ mod agents;
 mod faults;
 mod input;
 mod label;
+mod node_loss;
+mod recovery;
 mod service;

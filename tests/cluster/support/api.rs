@@ -26,7 +26,9 @@ fn resource(kind: &str) -> (&'static str, String, bool) {
         "endpointslice" => ("apis/discovery.k8s.io/v1", plural, true),
         "poddisruptionbudget" => ("apis/policy/v1", plural, true),
         "crd" => ("apis/apiextensions.k8s.io/v1", "customresourcedefinitions".into(), false),
-        "mutatingwebhookconfiguration" => ("apis/admissionregistration.k8s.io/v1", plural, false),
+        "mutatingwebhookconfiguration" | "validatingwebhookconfiguration" => {
+            ("apis/admissionregistration.k8s.io/v1", plural, false)
+        }
         "pod" | "service" | "secret" | "configmap" | "serviceaccount" | "event" | "persistentvolumeclaim" => {
             (CORE, plural, true)
         }

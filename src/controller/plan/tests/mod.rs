@@ -2,6 +2,7 @@
 
 mod agents;
 mod label;
+mod node_loss;
 mod schedules;
 mod service;
 mod world;

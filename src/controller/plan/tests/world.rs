@@ -36,6 +36,10 @@ impl World {
             contested: Vec::new(),
             unlabelled: Vec::new(),
             lost_nodes: BTreeMap::new(),
+            zones: BTreeMap::new(),
+            reachability: BTreeMap::new(),
+            replicas: None,
+            accounts: BTreeMap::new(),
             lease: None,
             role: None,
             binding: None,
@@ -77,6 +81,7 @@ impl World {
             ports: vec![NamedPort { name: "http".into(), protocol: "TCP".into(), number: 8080 }],
             life: Life::Running,
             ready: true,
+            is_agent_running: has_agent,
             agent: has_agent.then(|| Agent { workload: NAME.into(), port: 9747 }),
             ..PodView::default()
         };
@@ -140,6 +145,7 @@ impl World {
             expected,
             workload: NAME.into(),
             owner,
+            namespace_uid: self.seen.lease.as_ref().and_then(|old| old.namespace_uid.clone()),
             record: Ok(record),
         }));
     }
@@ -177,7 +183,8 @@ impl World {
         match write.clone() {
             Write::Lease(write) if same_lease => {
                 self.store(write.record);
-                Arc::make_mut(self.seen.lease.as_mut().unwrap()).owner = owner.filter(|_| write.owned);
+                let lease = Arc::make_mut(self.seen.lease.as_mut().unwrap());
+                (lease.owner, lease.namespace_uid) = (owner.filter(|_| write.owned), write.namespace_uid);
             }
             Write::DeleteLease if same_lease => self.seen.lease = None,
             Write::Pod(write) if unchanged(&write.pod) => self.edit_pod(&write.pod.name, |pod| {
@@ -188,7 +195,10 @@ impl World {
                 pod.marks = write.marks;
                 pod.released.take_if(|_| write.clear_released);
             }),
-            Write::Evict(pod) if unchanged(&pod) => self.terminate(&pod.name),
+            Write::Evict(pod) | Write::DeletePod(pod, _) if unchanged(&pod) => self.terminate(&pod.name),
+            Write::Readiness(pod, ready) if unchanged(&pod) => {
+                self.edit_pod(&pod.name, |pod| (pod.ready, pod.is_taken_out) = (ready, !ready))
+            }
             Write::Role(rules) => self.seen.role = Some(Arc::new(RoleView { workload, owner, rules })),
             Write::Binding(subjects) => {
                 self.seen.binding = Some(Arc::new(BindingView { workload, owner, subjects }))
@@ -232,7 +242,7 @@ impl World {
     pub fn plan(&self, seen: &Snapshot, memory: &mut Memory) -> Plan {
         let (clock, now) = (self.clock(), Some(self.clock().now));
         memory.confirmed_at = now.filter(|_| seen.confirmed).or(memory.confirmed_at);
-        memory.secret_seen_at = now;
+        (memory.secret_seen_at, memory.namespace_uid) = (now, Some("namespace".into()));
         plan(seen, memory, clock)
     }
 }
