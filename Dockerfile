@@ -7,5 +7,7 @@ RUN cargo build --profile dist --locked --all-features --bin singleton && cp tar
 
 FROM scratch
 COPY --from=build /singleton /singleton
+# For reading an image's entrypoint from a public registry.
+COPY --from=build /etc/ssl/certs/ca-certificates.crt /etc/ssl/certs/
 USER 65532:65532
 ENTRYPOINT ["/singleton"]

@@ -51,7 +51,7 @@ spec:
             description: Which pods take turns, and how the active one is kept alone.
             properties:
               command:
-                description: "Gate and Notify: the image's entrypoint, for a pod template that names no command. Applies to pods created from now on."
+                description: "Gate and Notify: what to run in a container that names no command, with no look at the registry. Applies to pods created from now on. Default: the image's entrypoint."
                 items:
                   maxLength: 16384
                   type: string
@@ -63,7 +63,7 @@ spec:
                 - message: the first item of command must name a program
                   rule: size(self) == 0 || size(self[0]) > 0
               container:
-                description: "Gate and Notify: the container that the agent wraps. Needed only when the pod has several."
+                description: "Gate and Notify: the container that the agent wraps. Default: the pod's only container, or the one in its annotation kubectl.kubernetes.io/default-container."
                 maxLength: 63
                 nullable: true
                 type: string

@@ -214,9 +214,9 @@ spec:
             description: Which pods take turns, and how the active one is kept alone.
             properties:
               command:
-                description: 'Gate and Notify: the image''s entrypoint, for a pod
-                  template that names no command. Applies to pods created from now
-                  on.'
+                description: 'Gate and Notify: what to run in a container that names
+                  no command, with no look at the registry. Applies to pods created
+                  from now on. Default: the image''s entrypoint.'
                 items:
                   maxLength: 16384
                   type: string
@@ -229,7 +229,8 @@ spec:
                   rule: size(self) == 0 || size(self[0]) > 0
               container:
                 description: 'Gate and Notify: the container that the agent wraps.
-                  Needed only when the pod has several.'
+                  Default: the pod''s only container, or the one in its annotation
+                  kubectl.kubernetes.io/default-container.'
                 maxLength: 63
                 nullable: true
                 type: string
@@ -713,8 +714,12 @@ rules:
   # For spec.service.
   - {apiGroups: [""], resources: [services], verbs: [list, watch]}
   - {apiGroups: [discovery.k8s.io], resources: [endpointslices], verbs: [list, watch, create, patch, delete]}
-  # For the agents: their heartbeat key, which the operator cannot read back, and their rights. Kubernetes lets
-  # it grant only rights that it has.
+  # OpenShift asks this of whoever puts a pod's address in an EndpointSlice.
+  - {apiGroups: [discovery.k8s.io], resources: [endpointslices/restricted], verbs: [create]}
+  # For the size of the init container.
+  - {apiGroups: [""], resources: [limitranges], verbs: [list]}
+  # For the agents: their heartbeat key, command and hooks, which the operator cannot read back, and their rights.
+  # Kubernetes lets it grant only rights that it has.
   - {apiGroups: [""], resources: [secrets], verbs: [create]}
   - {apiGroups: [rbac.authorization.k8s.io], resources: [roles, rolebindings], verbs: [list, watch, create, patch, delete]}
   - {apiGroups: [singleton.rs], resources: [singletonstates], verbs: [get, watch, create, patch]}
@@ -890,6 +895,7 @@ spec:
             - --log-format=plain
             - --log-level=info
             - --agent-pull-policy=IfNotPresent
+            - --webhook-port=9443
           env:
             - name: SINGLETON_AGENT_IMAGE
               valueFrom: {fieldRef: {fieldPath: "metadata.annotations['singleton.rs/agent-image']"}}
@@ -920,22 +926,59 @@ metadata:
     app.kubernetes.io/name: singleton-operator
     app.kubernetes.io/instance: "singleton-operator"
     app.kubernetes.io/version: "0.1.0"
+  annotations:
+    # AKS would rewrite each namespaceSelector, and Helm's next upgrade would conflict with that.
+    admissions.enforcer/disabled: "true"
 webhooks:
   - name: inject.singleton.rs
     admissionReviewVersions: [v1]
-    sideEffects: None
-    # A pod that asks for the agent must never start without it.
-    failurePolicy: Fail
-    # Another webhook may change the container after this one.
-    reinvocationPolicy: IfNeeded
     timeoutSeconds: 10
     clientConfig:
       service:
         name: singleton-operator
         namespace: "singleton-system"
         path: /inject
+    # It stores a workload's command and hooks in a Secret.
+    sideEffects: NoneOnDryRun
+    # A pod that asks for the agent must never start without it.
+    failurePolicy: Fail
+    # Another webhook may change the container after this one.
+    reinvocationPolicy: IfNeeded
     rules:
       - {apiGroups: [""], apiVersions: [v1], operations: [CREATE], resources: [pods], scope: Namespaced}
     objectSelector:
       matchExpressions:
         - {key: singleton.rs/workload, operator: Exists}
+  # The label goes on or comes off several replicas. That can start two copies, so it waits for the operator.
+  - name: replicas.singleton.rs
+    admissionReviewVersions: [v1]
+    timeoutSeconds: 10
+    clientConfig:
+      service:
+        name: singleton-operator
+        namespace: "singleton-system"
+        path: /inject
+    sideEffects: None
+    failurePolicy: Fail
+    rules:
+      - {apiGroups: [apps], apiVersions: [v1], operations: [UPDATE], resources: [deployments, statefulsets, daemonsets], scope: Namespaced}
+    matchConditions:
+      - {name: label-changes-on-several-replicas, expression: "(request.kind.group == 'apps' && oldObject != null && object.?spec.?template.?metadata.?labels[?'singleton.rs/workload'].hasValue() != (oldObject != null && oldObject.?spec.?template.?metadata.?labels[?'singleton.rs/workload'].hasValue()) && (request.kind.kind == 'DaemonSet' || object.?spec.?replicas.orValue(1) > 1))"}
+  # Any other change to a labelled template. It passes while the operator is down, as each pod is checked too.
+  - name: templates.singleton.rs
+    admissionReviewVersions: [v1]
+    timeoutSeconds: 10
+    clientConfig:
+      service:
+        name: singleton-operator
+        namespace: "singleton-system"
+        path: /inject
+    sideEffects: None
+    failurePolicy: Ignore
+    rules:
+      - {apiGroups: [apps], apiVersions: [v1], operations: [CREATE, UPDATE], resources: [deployments, statefulsets, daemonsets], scope: Namespaced}
+      - {apiGroups: [batch], apiVersions: [v1], operations: [CREATE, UPDATE], resources: [jobs, cronjobs], scope: Namespaced}
+    matchConditions:
+      - {name: has-the-label, expression: "object.?spec.?template.?metadata.?labels[?'singleton.rs/workload'].hasValue() || (oldObject != null && oldObject.?spec.?template.?metadata.?labels[?'singleton.rs/workload'].hasValue()) || object.?spec.?jobTemplate.?spec.?template.?metadata.?labels[?'singleton.rs/workload'].hasValue()"}
+      - {name: spec-changes, expression: "oldObject == null || object.spec != oldObject.spec"}
+      - {name: not-asked-already, expression: "!(request.kind.group == 'apps' && oldObject != null && object.?spec.?template.?metadata.?labels[?'singleton.rs/workload'].hasValue() != (oldObject != null && oldObject.?spec.?template.?metadata.?labels[?'singleton.rs/workload'].hasValue()) && (request.kind.kind == 'DaemonSet' || object.?spec.?replicas.orValue(1) > 1))"}

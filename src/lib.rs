@@ -17,6 +17,8 @@ pub mod clock;
 #[doc(hidden)]
 pub mod controller;
 #[cfg(feature = "operator")]
+mod image;
+#[cfg(feature = "operator")]
 mod key_agreement;
 pub mod lease;
 #[cfg(feature = "operator")]

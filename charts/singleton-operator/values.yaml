@@ -17,6 +17,16 @@ agent:
 webhook:
   # Turn it off where webhooks are forbidden, and pass manifests through `singleton inject` instead.
   enabled: true
+  # The pods' port, which the control plane must reach. A private GKE cluster allows only 443 and 10250.
+  port: 9443
+
+# A guarded pod reads its image's entrypoint from the registry, and cannot see its node's registry settings.
+# Registries that speak plain HTTP, each as HOST:PORT.
+insecureRegistries: []
+# Where to ask in place of a registry, in order. Example: {docker.io: [mirror.example/hub, docker.io]}
+registryMirrors: {}
+# Certificates of private CAs, as PEM text: --set-file registryCA=ca.crt
+registryCA: ""
 
 # The namespaces to serve, which must exist. Empty: all of them.
 watchNamespaces: []

@@ -2,7 +2,7 @@
 
 digest() { sha256sum <"$1" | cut -c-64; }
 
-# The same files give the same archive, so that `load` can skip it.
+# The same files give the same archive, so that `load` can skip it. CONFIG is JSON with more of the image's config.
 pack_image() { # ARCHIVE NAME ROOTFS USER [ENTRYPOINT...]
   local archive=$1 name=$2 rootfs=$3 user=$4 work arch
   local tar=(tar --sort=name --mtime=@0 --owner=0 --group=0 --numeric-owner)
@@ -11,9 +11,10 @@ pack_image() { # ARCHIVE NAME ROOTFS USER [ENTRYPOINT...]
   work=$(mktemp -d)
   chmod 755 "$rootfs"
   "${tar[@]}" -C "$rootfs" -cf "$work/layer.tar" .
-  jq -n --arg layer "sha256:$(digest "$work/layer.tar")" --arg arch "$arch" --arg user "$user" '{
+  jq -n --arg layer "sha256:$(digest "$work/layer.tar")" --arg arch "$arch" --arg user "$user" \
+    --argjson more "${CONFIG:-null}" '{
     architecture: $arch, os: "linux", rootfs: {type: "layers", diff_ids: [$layer]},
-    config: {User: $user, Entrypoint: $ARGS.positional, Env: ["PATH=/usr/local/bin:/usr/sbin:/usr/bin:/bin:/"]}
+    config: ({User: $user, Entrypoint: $ARGS.positional, Env: ["PATH=/usr/local/bin:/usr/sbin:/usr/bin:/bin:/"]} + $more)
   }' --args -- "$@" >"$work/config.json"
   jq -n --arg name "$name" '[{Config: "config.json", RepoTags: [$name], Layers: ["layer.tar"]}]' >"$work/manifest.json"
   "${tar[@]}" -C "$work" -cf "$archive" config.json manifest.json layer.tar
@@ -25,6 +26,9 @@ pack_operator_image() { # ARCHIVE NAME BINARY
   local rootfs
   rootfs=$(mktemp -d)
   install -m 755 "$3" "$rootfs/singleton"
+  # The public CAs alone: this host's own bundle may hold private ones.
+  install_debs ca-certificates
+  cat /usr/share/ca-certificates/mozilla/*.crt | install -D -m 644 /dev/stdin "$rootfs/etc/ssl/certs/ca-certificates.crt"
   pack_image "$1" "$2" "$rootfs" 65532:65532 /singleton
   rm -r "$rootfs"
 }

@@ -31,6 +31,7 @@ disabled_plugins = ["io.containerd.internal.v1.opt"]
 sandbox_image = "localhost/pause:dev"
 restrict_oom_score_adj = true # the host may lack CAP_SYS_RESOURCE
 disable_apparmor = true
+registry = { config_path = "$DIR/registries" }
 cni = { bin_dir = "/usr/lib/cni", conf_dir = "$DIR/$node/cni" }
 TOML
   cat >"$DIR/$node/kubelet.yaml" <<YAML
@@ -38,9 +39,11 @@ apiVersion: kubelet.config.k8s.io/v1beta1
 kind: KubeletConfiguration
 authentication: {x509: {clientCAFile: $DIR/ca.crt}}
 cgroupDriver: cgroupfs
+clusterDNS: [$API]
+clusterDomain: cluster.local
 containerRuntimeEndpoint: unix:///run/containerd/containerd.sock
 evictionHard: {nodefs.available: "0%", imagefs.available: "0%"}
-imageGCHighThresholdPercent: 100 # no registry could bring an image back
+imageGCHighThresholdPercent: 100 # most images are in no registry
 failSwapOn: false
 resolvConf: ""
 volumePluginDir: $DIR/$node/flex

@@ -23,26 +23,34 @@ install_conda() { # PROGRAM PACKAGE...: unless PROGRAM is there already
   "$installer" "$verb" -y -q -p "$TOOLS" -c conda-forge "$@" >/dev/null
 }
 
+# For a package whose installation would start a service on this host.
+unpack_deb() { # PACKAGE PROGRAM: puts that file of it with the tools
+  [ ! -x "$TOOLS/bin/${2##*/}" ] || return 0
+  local work
+  work=$(mktemp -d)
+  chmod 777 "$work"
+  apt-get update -qq
+  (cd "$work" && apt-get download -qq "$1" && dpkg-deb -x ./*.deb .)
+  install -D -t "$TOOLS/bin" "$work/$2"
+  rm -r "$work"
+}
+
 # Debian's Prometheus cannot discover pods, and conda-forge's has no promtool.
 install_monitoring_tools() {
   install_conda prometheus prometheus
   install_debs lua5.1
   [ ! -x "$TOOLS/bin/promtool" ] || return 0
-  local work package
-  work=$(mktemp -d)
-  chmod 777 "$work"
   apt-get update -qq
-  # Older releases have it in the server's package, whose installation would start a service on this host.
-  package=$(apt-cache pkgnames promtool | grep -x promtool || echo prometheus)
-  (cd "$work" && apt-get download -qq "$package" && dpkg-deb -x ./*.deb .)
-  install "$work/usr/bin/promtool" "$TOOLS/bin"
-  rm -r "$work"
+  # Older releases have it in the server's package.
+  unpack_deb "$(apt-cache pkgnames promtool | grep -x promtool || echo prometheus)" usr/bin/promtool
 }
 
 install_cluster_tools() {
   install_conda kubelet kubernetes-{server,node,client}="$KUBERNETES_VERSION" kubernetes-helm etcd
   install_debs containerd runc containernetworking-plugins busybox-static nftables iptables iproute2 conntrack \
-    jq openssl procps
+    jq openssl procps curl
+  install_conda coredns coredns
+  unpack_deb docker-registry usr/bin/docker-registry
 }
 
 # Debian's postgresql and redis-server packages would start services on this host.

@@ -21,6 +21,8 @@ pub enum Reason {
     ActivePodUnready,
     /// No pod is eligible.
     NoCandidate,
+    /// A pod cannot start, as when it cannot read its image's entrypoint. In Progressing while another is active.
+    InitFailed,
     /// A pod is eligible and is about to take the role.
     Electing,
     /// `spec.suspend` is set.

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 pub const ANNOTATION: &str = "singleton.rs/agent";
 /// The pod annotation that moves the agent's two ports, for pods that already use them.
 pub const PORT_ANNOTATION: &str = "singleton.rs/port";
-/// The pod annotation that names the image's STOPSIGNAL, which neither the webhook nor the agent can see.
+/// The pod annotation that names the signal that stops the app, in place of the image's STOPSIGNAL.
 pub const STOP_SIGNAL_ANNOTATION: &str = "singleton.rs/stop-signal";
 /// Heartbeats (UDP), probes and metrics (TCP). The local API is on the next port, on loopback.
 pub const DEFAULT_PORT: u16 = 9747;

@@ -2,6 +2,7 @@
 
 pub mod conditions;
 pub mod injection;
+pub mod launch;
 pub mod names;
 pub mod note;
 mod selector;

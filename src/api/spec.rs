@@ -80,14 +80,15 @@ pub struct SingletonWorkloadSpec {
     #[serde(default)]
     pub suspend: bool,
 
-    /// Gate and Notify: the container that the agent wraps. Needed only when the pod has several.
+    /// Gate and Notify: the container that the agent wraps. Default: the pod's only container, or the
+    /// one in its annotation kubectl.kubernetes.io/default-container.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(length(max = 63))]
     #[x_kube(validation = dns_label("container"))]
     pub container: Option<String>,
 
-    /// Gate and Notify: the image's entrypoint, for a pod template that names no command.
-    /// Applies to pods created from now on.
+    /// Gate and Notify: what to run in a container that names no command, with no look at the registry.
+    /// Applies to pods created from now on. Default: the image's entrypoint.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(length(min = 1, max = 256), inner(length(max = 16384)))]
     #[x_kube(validation = names_a_program("command"))]

@@ -8,6 +8,7 @@ use anyhow::ensure;
 use super::block_on;
 use super::logging::Logging;
 use crate::agent::{self, Environment};
+use crate::api::launch::Launch;
 use crate::process;
 
 #[derive(clap::Args)]
@@ -20,7 +21,8 @@ pub struct Args {
 }
 
 pub fn run(Args { logging, command }: Args) -> anyhow::Result<ExitCode> {
-    let environment = Environment::read()?;
+    let mut environment = Environment::read()?;
+    let command = Launch::complete(&mut environment.injection, command)?;
     // The agent takes it for granted that an earlier agent of this pod died, and its app with it.
     ensure!(
         std::process::id() == 1,

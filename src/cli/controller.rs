@@ -25,6 +25,9 @@ pub struct Args {
     /// Do not serve the webhook; add the agent with `singleton inject` instead
     #[arg(long)]
     no_webhook: bool,
+    /// The port of the webhook
+    #[arg(long, default_value_t = 9443)]
+    webhook_port: u16,
     /// The port of /healthz, /readyz and /metrics
     #[arg(long, default_value_t = 8080)]
     metrics_port: u16,
@@ -62,7 +65,7 @@ pub async fn run(connection: &Connection, mut args: Args) -> anyhow::Result<Exit
     tokio::select! {
         ended = controller::run(config, settings, metrics.clone(), shutdown) => ended?,
         ended = controller::serve_health(args.metrics_port, metrics, ready) => ended?,
-        ended = webhook::serve(client, &namespace, &args.name, args.agent, serving), if !args.no_webhook => ended?,
+        ended = webhook::serve(client, &namespace, &args.name, args.webhook_port, args.agent, serving), if !args.no_webhook => ended?,
     }
     Ok(ExitCode::SUCCESS)
 }

@@ -177,7 +177,9 @@ impl Handoff<'_> {
         } else if token == self.token && has(READY, Reason::Active).is_some() {
             bail!("the request was withdrawn");
         }
-        let idle = has(READY, Reason::NoCandidate).or(has(READY, Reason::Suspended));
+        let idle = has(READY, Reason::NoCandidate)
+            .or(has(READY, Reason::InitFailed))
+            .or(has(READY, Reason::Suspended));
         idle.inspect(|idle| progress.show(format!("released; {}", idle.message)));
         if !self.force && has(READY, Reason::Suspended).is_some() {
             bail!("the workload was suspended, so nobody takes over");

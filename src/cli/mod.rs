@@ -1,5 +1,6 @@
 //! The command line: one file a verb.
 
+mod adopt;
 mod agent;
 mod completion;
 mod connection;
@@ -41,6 +42,8 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Verb {
+    /// Guard a running Deployment, StatefulSet or DaemonSet in safe steps, or undo that
+    Adopt(adopt::Args),
     /// Show who is active, why, and what to do if nobody is
     Status(status::Args),
     /// Ask the active pod to step down, and wait for its successor
@@ -113,6 +116,7 @@ fn run() -> anyhow::Result<ExitCode> {
 /// Verbs start their own runtime, because some must fork before any thread exists.
 fn dispatch(Cli { connection, verb }: Cli) -> anyhow::Result<ExitCode> {
     match verb {
+        Verb::Adopt(args) => block_on(adopt::run(&connection, args)),
         Verb::Status(args) => block_on(status::run(&connection, args)),
         Verb::Suspend(args) => block_on(suspend::run(&connection, args, true)),
         Verb::Resume(args) => block_on(suspend::run(&connection, args, false)),
@@ -127,7 +131,7 @@ fn dispatch(Cli { connection, verb }: Cli) -> anyhow::Result<ExitCode> {
         Verb::Inject(args) => inject::run(&connection, args),
         Verb::Agent(args) => agent::run(args),
         Verb::PreStop(args) => pre_stop::run(args),
-        Verb::Install(args) => install::run(args),
+        Verb::Install(args) => block_on(install::run(args)),
         Verb::Uninstall(args) => block_on(uninstall::run(&connection, args)),
     }
 }

@@ -1,4 +1,4 @@
-//! Answering the API server's review of a new pod.
+//! Answering the API server's review of a new pod, or of a change to an owner of pods.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -10,21 +10,29 @@ use axum::middleware::{Next, from_fn_with_state};
 use axum::response::Response;
 use axum::routing::post;
 use axum::{Json, Router};
+use k8s_openapi::NamespaceResourceScope;
+use k8s_openapi::api::core::v1::Pod;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
+use kube::api::{ListParams, PostParams};
 use kube::core::admission::{AdmissionRequest, AdmissionResponse, AdmissionReview, Operation};
-use kube::core::{DynamicObject, Status};
-use kube::{Api, Client};
+use kube::core::{DynamicObject, Expression, PartialObjectMeta, Selector, Status};
+use kube::{Api, Client, Resource, ResourceExt};
+use serde_json::Value;
 use tokio::sync::Semaphore;
+use tokio::time::timeout;
 use tracing::info;
 
-use super::{AgentImage, patch, steering};
+use super::owners::{Change, is_owned_by};
+use super::{AgentImage, launch_secret, manifest, patch, steering};
 use crate::api::{SingletonWorkload, names};
 
-/// The API server accepts objects of up to 3 MiB.
-const BODY_LIMIT: u32 = 4 << 20;
+/// The API server accepts objects of up to 3 MiB, and the review of a change holds two.
+const BODY_LIMIT: u32 = 7 << 20;
 /// Further requests wait, so that a burst of large ones cannot exhaust the operator's memory.
 const BYTES_IN_PROGRESS: usize = 8 << 20;
 /// Well inside the API server's ten seconds, so that the user gets this webhook's message.
-const LOOK_UP_TIMEOUT: Duration = Duration::from_secs(5);
+const ANSWER_TIMEOUT: Duration = Duration::from_secs(8);
+const POD_LIMIT: u32 = 500;
 
 pub fn router(client: Client, agent: AgentImage) -> Router {
     Router::new()
@@ -47,7 +55,7 @@ async fn review(
     let response = match review.try_into() {
         Ok(request) => admit(client, &agent, &request).await.unwrap_or_else(|error| {
             let reason = format!("{error:#}");
-            info!(namespace = request.namespace, reason, "refused a pod");
+            info!(namespace = request.namespace, kind = request.kind.kind, reason, "refused an object");
             let mut response = AdmissionResponse::from(&request).deny(&reason);
             response.result = Status::failure(&reason, "Forbidden").with_code(403);
             response
@@ -57,46 +65,132 @@ async fn review(
     Json(response.into_review())
 }
 
-async fn admit(
-    client: Client,
+type Review = AdmissionRequest<DynamicObject>;
+
+async fn admit(client: Client, agent: &AgentImage, request: &Review) -> anyhow::Result<AdmissionResponse> {
+    let namespace = Namespace { client, name: request.namespace.as_deref().unwrap_or_default() };
+    // Mutation comes before validation, so it can hold anything, and it goes into a URL.
+    ensure!(is_name(namespace.name), "{:?} is not the name of a namespace", namespace.name);
+    let answer = async {
+        match request.kind.kind.as_str() {
+            "Pod" => admit_pod(&namespace, agent, request).await,
+            _ => admit_owner(&namespace, agent, request).await,
+        }
+    };
+    timeout(ANSWER_TIMEOUT, answer)
+        .await
+        .context("the operator's requests to the API server timed out; try again")?
+}
+
+async fn admit_pod(
+    namespace: &Namespace<'_>,
     agent: &AgentImage,
-    request: &AdmissionRequest<DynamicObject>,
+    request: &Review,
 ) -> anyhow::Result<AdmissionResponse> {
     let response = AdmissionResponse::from(request);
-    let pod = serde_json::to_value(&request.object)?;
-    let Some(name) = patch::requested_workload(&pod).filter(|_| request.operation == Operation::Create)
+    let original = serde_json::to_value(&request.object)?;
+    let Some(name) = patch::requested_workload(&original).filter(|_| request.operation == Operation::Create)
     else {
         return Ok(response);
     };
-    let namespace = request.namespace.as_deref().unwrap_or_default();
-    let workload = look_up(client, namespace, name.as_str().unwrap_or_default()).await?;
-    let mut injected = patch::inject(&pod, &workload, agent)?;
-    steering::avoid_lost_nodes(&mut injected, &workload);
-    let changes = json_patch::diff(&pod, &injected);
+    let subject = namespace.describe(name);
+    let remove = format!("or remove the label {} to run the pod unguarded", names::WORKLOAD);
+    let workload = namespace.workload(name).await?;
+    let workload = workload.with_context(|| format!("there is no {subject}; create it, {remove}"))?;
+    ensure!(
+        workload.metadata.deletion_timestamp.is_none(),
+        "{subject} is being deleted; create it again, {remove}"
+    );
+
+    let (mut pod, secret) = launch_secret::inject(&original, &workload, agent)?;
+    if let Some(secret) = secret.filter(|_| !request.dry_run) {
+        match namespace.api().create(&PostParams::default(), &secret).await {
+            Err(kube::Error::Api(status)) if status.is_already_exists() => {}
+            made => drop(made.with_context(|| {
+                format!("cannot create the Secret for the command and hooks of {subject}")
+            })?),
+        }
+    }
+    steering::avoid_lost_nodes(&mut pod, &workload);
+    let mut shrunk = pod.clone();
+    patch::shrink_installer(&mut shrunk, &[]);
+    // Without the ranges it keeps the app's amounts, which pass any of them.
+    if shrunk != pod
+        && let Ok(ranges) = namespace.api().list(&ListParams::default()).await
+    {
+        patch::shrink_installer(&mut pod, &ranges.items);
+    }
+    let changes = json_patch::diff(&original, &pod);
     Ok(if changes.is_empty() { response } else { response.with_patch(changes)? })
 }
 
+async fn admit_owner(
+    namespace: &Namespace<'_>,
+    agent: &AgentImage,
+    request: &Review,
+) -> anyhow::Result<AdmissionResponse> {
+    let mut response = AdmissionResponse::from(request);
+    let (old, new) = (serde_json::to_value(&request.old_object)?, serde_json::to_value(&request.object)?);
+    let change = Change { old: &old, new: &new };
+    let Some(name) = change.workload() else { return Ok(response) };
+    // A label that names nothing must still be removable.
+    let is_removed = manifest::labelled_template(&new).is_none() && !name.as_str().is_some_and(is_name);
+    let workload = if is_removed { None } else { namespace.workload(name).await? };
+    let workload = workload.filter(|workload| workload.metadata.deletion_timestamp.is_none());
+    let unguarded = if change.adds_replicas() { namespace.unguarded_pod(&old).await? } else { None };
+    response.warnings = Some(change.judge(workload.as_ref(), unguarded.as_deref(), agent)?);
+    Ok(response)
+}
+
 /// Asks the API server and not a cache, which could lack a SingletonWorkload applied in the same breath.
-async fn look_up(client: Client, namespace: &str, name: &str) -> anyhow::Result<SingletonWorkload> {
-    // Mutation comes before validation, so both can hold anything, and both go into a URL.
-    ensure!(is_name(namespace), "{namespace:?} is not the name of a namespace");
-    ensure!(
-        is_name(name),
-        "the label {} is {name:?}; set it to the name of a SingletonWorkload",
-        names::WORKLOAD
-    );
-    let workloads = Api::<SingletonWorkload>::namespaced(client, namespace);
-    let answer = tokio::time::timeout(LOOK_UP_TIMEOUT, workloads.get_opt(name)).await;
-    let subject = format!("SingletonWorkload {name:?} in namespace {namespace:?}");
-    let remove = format!("or remove the label {} to run the pod unguarded", names::WORKLOAD);
-    match answer.with_context(|| format!("reading {subject} timed out; try again"))? {
-        Ok(Some(workload)) if workload.metadata.deletion_timestamp.is_none() => Ok(workload),
-        Ok(Some(_)) => bail!("{subject} is being deleted; create it again, {remove}"),
-        Ok(None) => bail!("there is no {subject}; create it, {remove}"),
-        Err(kube::Error::Api(status)) if status.code == 403 => {
-            bail!("the operator may not read {subject}; add the namespace to those that it watches")
+struct Namespace<'a> {
+    client: Client,
+    name: &'a str,
+}
+
+impl Namespace<'_> {
+    fn api<K: Resource<Scope = NamespaceResourceScope, DynamicType = ()>>(&self) -> Api<K> {
+        Api::namespaced(self.client.clone(), self.name)
+    }
+
+    fn describe(&self, workload: &Value) -> String {
+        format!("SingletonWorkload {workload} in namespace {:?}", self.name)
+    }
+
+    async fn workload(&self, label: &Value) -> anyhow::Result<Option<SingletonWorkload>> {
+        let name = label.as_str().filter(|name| is_name(name)).with_context(|| {
+            format!("the label {} is {label}; set it to the name of a SingletonWorkload", names::WORKLOAD)
+        })?;
+        match self.api().get_opt(name).await {
+            Ok(found) => Ok(found),
+            Err(kube::Error::Api(status)) if status.code == 403 => {
+                bail!(
+                    "the operator may not read {}; add the namespace to those that it watches",
+                    self.describe(label)
+                )
+            }
+            Err(error) => bail!("cannot read {}: {error}", self.describe(label)),
         }
-        Err(error) => bail!("cannot read {subject}: {error}"),
+    }
+
+    /// A pod of this Deployment or StatefulSet that lacks the label, and would be replaced if it went.
+    async fn unguarded_pod(&self, owner: &Value) -> anyhow::Result<Option<String>> {
+        let selector: LabelSelector = serde_json::from_value(owner["spec"]["selector"].clone())?;
+        let mut selector = Selector::try_from(selector)?;
+        selector.extend([Expression::DoesNotExist(names::WORKLOAD.into())]);
+        let params = ListParams::default()
+            .labels_from(&selector)
+            .fields("status.phase!=Failed,status.phase!=Succeeded");
+        let pods = self
+            .api::<Pod>()
+            .list_metadata(&params.limit(POD_LIMIT))
+            .await
+            .context("cannot list its pods")?;
+        let name = owner["metadata"]["name"].as_str().unwrap_or_default();
+        let is_its_own = |pod: &PartialObjectMeta<Pod>| {
+            pod.metadata.deletion_timestamp.is_none() && is_owned_by(pod, name)
+        };
+        Ok(pods.into_iter().find(is_its_own).map(|pod| pod.name_any()))
     }
 }
 

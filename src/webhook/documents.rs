@@ -2,8 +2,11 @@
 
 use std::io::Read;
 
-use anyhow::{bail, ensure};
+use anyhow::{Context, bail, ensure};
+use encoding_rs_io::DecodeReaderBytesBuilder;
 use serde_json::Value;
+
+use super::dialect;
 
 const SIZE_LIMIT: usize = 64 << 20;
 const DOCUMENT_LIMIT: usize = 10_000;
@@ -13,16 +16,19 @@ pub fn read(input: impl Read) -> anyhow::Result<Vec<Value>> {
     let mut bytes = Vec::new();
     input.take(SIZE_LIMIT as u64 + 1).read_to_end(&mut bytes)?;
     ensure!(bytes.len() <= SIZE_LIMIT, "the input is over {} MiB; split it", SIZE_LIMIT >> 20);
+    let mut text = String::new();
+    let mut decoder = DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(&bytes[..]);
+    decoder.read_to_string(&mut text).context("the input is not text; save it as UTF-8")?;
     // JSON objects may follow one another with no `---`, as jq prints them. That is not YAML.
-    let json = serde_json::Deserializer::from_slice(&bytes).into_iter().collect::<Result<Vec<Value>, _>>();
-    let documents = json.or_else(|_| read_yaml(&bytes))?;
+    let json = serde_json::Deserializer::from_str(&text).into_iter().collect::<Result<Vec<Value>, _>>();
+    let documents = json.or_else(|_| read_yaml(dialect::from_kubectl(&text)?.as_bytes()))?;
     ensure!(documents.len() <= DOCUMENT_LIMIT, "the input has over {DOCUMENT_LIMIT} documents; split it");
     unpack(documents)
 }
 
 fn read_yaml(mut input: &[u8]) -> anyhow::Result<Vec<Value>> {
     let options = serde_saphyr::options! {
-        // As in `defaultMode: 0400`.
+        // As in `!!int 0400`.
         legacy_octal_numbers: true,
         duplicate_keys: serde_saphyr::DuplicateKeyPolicy::LastWins,
         budget: serde_saphyr::budget! {
@@ -47,9 +53,20 @@ fn unpack(documents: Vec<Value>) -> anyhow::Result<Vec<Value>> {
                 index + 1
             );
         };
-        let is_list = kind.ends_with("List");
-        match document.get_mut("items") {
-            Some(Value::Array(items)) if is_list => objects.append(items),
+        let (of_items, version) =
+            (kind.strip_suffix("List").map(String::from), document["apiVersion"].clone());
+        match (document.get_mut("items"), of_items) {
+            (Some(Value::Array(items)), Some(kind)) => {
+                // In a list such as the API's DeploymentList, the items name no kind.
+                for item in items.iter_mut().filter_map(Value::as_object_mut).filter(|_| !kind.is_empty()) {
+                    item.entry("kind").or_insert(kind.as_str().into());
+                    item.entry("apiVersion").or_insert(version.clone());
+                }
+                objects.extend(
+                    unpack(std::mem::take(items))
+                        .with_context(|| format!("in the items of document {}", index + 1))?,
+                );
+            }
             _ => objects.push(document),
         }
     }
@@ -76,5 +93,5 @@ pub fn write(objects: &[Value]) -> anyhow::Result<String> {
     let options = serde_saphyr::ser_options! { compact_list_indent: true, prefer_block_scalars: false };
     let documents =
         objects.iter().map(|object| serde_saphyr::to_string_with_options(object, options.clone()));
-    Ok(documents.collect::<Result<Vec<_>, _>>()?.join("---\n"))
+    dialect::for_kubectl(&documents.collect::<Result<Vec<_>, _>>()?.join("---\n"))
 }

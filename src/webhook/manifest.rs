@@ -36,12 +36,17 @@ pub fn inject(
     let workloads: Vec<SingletonWorkload> = workloads.collect::<Result<_, _>>()?;
     let mut unused: Vec<_> = workloads.iter().filter(|workload| workload.spec.mode.has_agent()).collect();
     let mut found = false;
+    let accounts: Vec<_> =
+        objects.iter().filter(|object| object["kind"] == "ServiceAccount").cloned().collect();
     for object in objects {
         let Some(path) = labelled_template(object) else { continue };
         let (subject, metadata) = (describe(object), object["metadata"].clone());
         let Some(pod) = object.pointer_mut(path) else { continue };
         let workload =
             find(&workloads, pod, metadata["namespace"].as_str(), namespace).context(subject.clone())?;
+        if workload.spec.mode.has_agent() {
+            add_pull_secrets(pod, &accounts, metadata["namespace"].as_str().or(namespace));
+        }
         *pod = patch::inject(pod, workload, agent).context(subject)?;
         unused.retain(|other| *other != workload);
         found = true;
@@ -80,6 +85,23 @@ fn find<'a>(
             )
         }
         _ => bail!("the input has several SingletonWorkloads named {name:?}; choose with --namespace"),
+    }
+}
+
+/// The API server gives a pod that names no pull secrets those of its service account, but only after we have run.
+fn add_pull_secrets(pod: &mut Value, accounts: &[Value], namespace: Option<&str>) {
+    let name =
+        pod["spec"]["serviceAccountName"].as_str().filter(|name| !name.is_empty()).unwrap_or("default");
+    let is_its_own = |account: &&Value| {
+        let home = account["metadata"]["namespace"].as_str();
+        account["metadata"]["name"] == name && home.zip(namespace).is_none_or(|(one, other)| one == other)
+    };
+    if let Some(secrets) =
+        accounts.iter().rfind(is_its_own).and_then(|account| account.get("imagePullSecrets"))
+        && pod["spec"]["imagePullSecrets"][0].is_null()
+        && let Some(spec) = pod.get_mut("spec").and_then(Value::as_object_mut)
+    {
+        spec.insert("imagePullSecrets".into(), secrets.clone());
     }
 }
 

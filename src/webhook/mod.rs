@@ -1,12 +1,15 @@
 //! The admission webhook that adds the agent to pods.
 //!
 //! [`patch`] is a pure function of a pod and its SingletonWorkload. The server applies it to pods as they are
-//! created, and [`manifest`] to the templates in a file.
+//! created, and [`manifest`] to the templates in a file. [`owners`] judges changes to Deployments and their kin.
 
 mod admission;
 mod certificate;
+mod dialect;
 pub mod documents;
+mod launch_secret;
 pub mod manifest;
+pub mod owners;
 pub mod patch;
 mod rotation;
 mod server;
@@ -18,10 +21,10 @@ use anyhow::Context;
 use kube::Client;
 use tokio::sync::watch;
 
-const PORT: u16 = 9443;
+use crate::image::Registries;
 
-/// Where injected pods get the agent from.
-#[derive(clap::Args, Clone, Debug)]
+/// Where injected pods get the agent from, and how they reach registries.
+#[derive(clap::Args, Clone, Debug, Default)]
 pub struct AgentImage {
     /// The image that pods copy the agent from: the operator's own
     #[arg(long = "agent-image", env = "SINGLETON_AGENT_IMAGE", value_name = "IMAGE", value_parser = clap::builder::NonEmptyStringValueParser::new())]
@@ -32,6 +35,8 @@ pub struct AgentImage {
     /// A Secret in each pod's namespace that can pull that image (repeatable)
     #[arg(long = "agent-pull-secret", value_name = "NAME")]
     pub pull_secrets: Vec<String>,
+    #[command(flatten)]
+    pub registries: Registries,
 }
 
 /// Serves the webhook and keeps its certificate, until dropped. `name` is that of the webhook's Service in
@@ -40,11 +45,12 @@ pub async fn serve(
     client: Client,
     namespace: &str,
     name: &str,
+    port: u16,
     agent: AgentImage,
     ready: watch::Sender<bool>,
 ) -> anyhow::Result<()> {
-    let listener = crate::listen::everywhere(PORT);
-    let listener = listener.with_context(|| format!("the webhook cannot listen on port {PORT}"))?;
+    let listener = crate::listen::everywhere(port);
+    let listener = listener.with_context(|| format!("the webhook cannot listen on port {port}"))?;
     let served = Arc::new(server::Served::default());
     let rotation = rotation::Rotation::new(&client, namespace, name, served.clone(), ready);
     tokio::select! {

@@ -71,3 +71,19 @@ args:
   {{- end }}
 {{- end }}
 {{- end }}
+
+{{/* What the webhooks have in common. */}}
+{{- define "singleton.webhook" -}}
+admissionReviewVersions: [v1]
+timeoutSeconds: 10
+clientConfig:
+  service:
+    name: {{ include "singleton.name" . }}
+    namespace: {{ .Release.Namespace | quote }}
+    path: /inject
+{{- with .Values.watchNamespaces }}
+namespaceSelector:
+  matchExpressions:
+    - {key: kubernetes.io/metadata.name, operator: In, values: {{ toJson . }}}
+{{- end }}
+{{- end }}

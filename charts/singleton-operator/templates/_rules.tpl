@@ -15,8 +15,12 @@
 # For spec.service.
 - {apiGroups: [""], resources: [services], verbs: [list, watch]}
 - {apiGroups: [discovery.k8s.io], resources: [endpointslices], verbs: [list, watch, create, patch, delete]}
-# For the agents: their heartbeat key, which the operator cannot read back, and their rights. Kubernetes lets
-# it grant only rights that it has.
+# OpenShift asks this of whoever puts a pod's address in an EndpointSlice.
+- {apiGroups: [discovery.k8s.io], resources: [endpointslices/restricted], verbs: [create]}
+# For the size of the init container.
+- {apiGroups: [""], resources: [limitranges], verbs: [list]}
+# For the agents: their heartbeat key, command and hooks, which the operator cannot read back, and their rights.
+# Kubernetes lets it grant only rights that it has.
 - {apiGroups: [""], resources: [secrets], verbs: [create]}
 - {apiGroups: [rbac.authorization.k8s.io], resources: [roles, rolebindings], verbs: [list, watch, create, patch, delete]}
 - {apiGroups: [singleton.rs], resources: [singletonstates], verbs: [get, watch, create, patch]}

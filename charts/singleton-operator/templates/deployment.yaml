@@ -38,6 +38,7 @@ spec:
             {{- range .Values.agent.imagePullSecrets }}
             - {{ printf "--agent-pull-secret=%s" .name | quote }}
             {{- end }}
+            - --webhook-port={{ .Values.webhook.port | default 9443 }}
             {{- if not .Values.webhook.enabled }}
             - --no-webhook
             {{- end }}
@@ -48,11 +49,23 @@ spec:
               valueFrom: {fieldRef: {fieldPath: metadata.name}}
             - name: POD_UID
               valueFrom: {fieldRef: {fieldPath: metadata.uid}}
+            {{- $mirrors := list }}
+            {{- range $registry, $list := .Values.registryMirrors }}
+            {{- range $list }}
+            {{- $mirrors = append $mirrors (printf "%s=%s" $registry .) }}
+            {{- end }}
+            {{- end }}
+            {{- $settings := dict "INSECURE_REGISTRIES" (join "," .Values.insecureRegistries) "REGISTRY_MIRRORS" (join "," $mirrors) "REGISTRY_CA" .Values.registryCA }}
+            {{- range $name, $value := $settings }}
+            {{- with $value }}
+            - {name: SINGLETON_{{ $name }}, value: {{ toJson . }}}
+            {{- end }}
+            {{- end }}
           # The API server goes on calling a terminating pod until it has seen the endpoint go.
           lifecycle:
             preStop: {sleep: {seconds: 3}}
           ports:
-            - {name: webhook, containerPort: 9443}
+            - {name: webhook, containerPort: {{ .Values.webhook.port | default 9443 }}}
             - {name: metrics, containerPort: 8080}
             - {name: witness, containerPort: 9747, protocol: UDP}
           readinessProbe:

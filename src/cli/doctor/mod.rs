@@ -10,6 +10,7 @@ mod workload;
 
 use std::process::ExitCode;
 
+pub use self::installation::OPERATOR_LABEL;
 use super::connection::Connection;
 use super::output::{Colour, Palette, describe, inert, print, verdict};
 use super::workloads::{Choice, Workloads};

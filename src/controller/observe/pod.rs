@@ -7,7 +7,7 @@ use k8s_openapi::jiff::Timestamp;
 use kube::ResourceExt;
 
 use crate::api::injection::Injection;
-use crate::api::{Selector, names};
+use crate::api::{Selector, launch, names};
 
 /// The highest cost that Kubernetes accepts.
 pub const HOLDER_DELETION_COST: &str = "2147483647";
@@ -38,6 +38,8 @@ pub struct PodView {
     /// Whether the agent's container runs, as far as the kubelet has reported.
     pub is_agent_running: bool,
     pub has_volume_claim: bool,
+    /// Why the init container that brings the agent keeps failing.
+    pub init_failure: Option<String>,
     pub marks: Marks,
     /// The token that the pod has acknowledged the end of.
     pub released: Option<String>,
@@ -154,6 +156,7 @@ impl PodView {
                 .flatten()
                 .any(|volume| volume.persistent_volume_claim.is_some()),
             agent: injection.map(|found| Agent { workload: found.workload, port: found.port }),
+            init_failure: launch::installer_failure(pod),
             marks: Marks {
                 label: pod.labels().get(names::ROLE).cloned(),
                 role: annotation(names::ROLE),

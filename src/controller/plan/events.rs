@@ -43,7 +43,7 @@ pub fn between(old: &Status, new: &Status) -> Vec<StatusEvent> {
             (PROGRESSING, true) => false,
             (READY, false) if is(&[Reason::Suspended]) => false,
             (BLOCKED, true) | (SERVICE_ROUTED, false) => true,
-            _ if is(&[Reason::HandoffRefused, Reason::SelectorOverlap]) => true,
+            _ if is(&[Reason::HandoffRefused, Reason::InitFailed, Reason::SelectorOverlap]) => true,
             _ => continue,
         };
         if old.condition(&condition.type_).is_none_or(|old| old.message != condition.message) {

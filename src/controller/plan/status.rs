@@ -114,6 +114,11 @@ fn readiness(inputs: &Inputs, record: Option<&Record>, obstacle: Option<&Finding
             pod.name
         ));
     }
+    let is_wanted = !inputs.suspended()
+        && record.is_none_or(|record| record.member().is_none() && line::standbys(inputs, record).is_empty());
+    if let Some(finding) = init_failure(inputs).filter(|_| is_wanted) {
+        return finding;
+    }
     if let Some(finding) = obstacle {
         return finding.clone();
     }
@@ -141,6 +146,12 @@ fn readiness(inputs: &Inputs, record: Option<&Record>, obstacle: Option<&Finding
     }
 }
 
+fn init_failure(inputs: &Inputs) -> Option<Finding> {
+    let mut pods = inputs.seen.pods.iter().filter(|pod| !pod.terminating());
+    let (pod, cause) = pods.find_map(|pod| Some((&pod.name, pod.init_failure.as_ref()?)))?;
+    Some(Reason::InitFailed.because(format!("pod {pod} cannot start: {cause}")))
+}
+
 /// A refusal is shown until the next request or handoff.
 fn progress(
     inputs: &Inputs,
@@ -158,6 +169,7 @@ fn progress(
     refusal
         .map(refused)
         .or(progressing)
+        .or_else(|| init_failure(inputs).filter(|_| new.active_pod.is_some()))
         .or(lasting.map(refused))
         .unwrap_or_else(|| Reason::Settled.because(""))
 }

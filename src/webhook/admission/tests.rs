@@ -21,6 +21,13 @@ fn cluster() -> Client {
                     found["metadata"]["deletionTimestamp"] = "2020-01-01T00:00:00Z".into();
                     (200, found)
                 }
+                Some("private") => {
+                    let hooks = json!({"onPromote": ["hush"], "onDemote": ["hush"]});
+                    found["metadata"]["name"] = "private".into();
+                    found["spec"] = json!({"mode": "Notify", "command": ["hush"], "hooks": hooks});
+                    (200, found)
+                }
+                None if path == "/api/v1/namespaces/team/secrets" => failure(409, "AlreadyExists"),
                 Some("slow") => std::future::pending().await,
                 Some(_) => failure(404, "NotFound"),
                 None => failure(403, "Forbidden"),
@@ -51,6 +58,17 @@ async fn accepts_a_pod_with_a_patch_and_the_result_without_one() {
     assert!(crate::api::injection::Injection::of(&from_value(pod.clone()).unwrap()).is_some());
     let again = create("team", &pod).await;
     assert_eq!((again.allowed, again.patch), (true, None));
+}
+
+#[tokio::test]
+async fn the_answer_holds_neither_the_command_nor_the_hooks() {
+    let response = create(
+        "team",
+        &pod(json!({"metadata": {"labels": {names::WORKLOAD: "private"}}, "app": {"command": null}})),
+    )
+    .await;
+    let patch = String::from_utf8(response.patch.expect(&response.result.message)).unwrap();
+    assert!(patch.contains("--launch-secret=singleton-agent-") && !patch.contains("hush"), "{patch}");
 }
 
 #[tokio::test]

@@ -52,6 +52,15 @@ fn a_template_takes_the_workload_of_its_own_namespace() {
 }
 
 #[test]
+fn the_lookup_gets_the_pull_secrets_of_a_service_account_in_the_input() {
+    let account = json!({"kind": "ServiceAccount", "metadata": {"name": "default"}, "imagePullSecrets": [{"name": "login"}]});
+    let mut objects =
+        [pod(json!({"app": {"command": null}})), account, json!(workload(json!({"mode": "Gate"})))];
+    inject(&mut objects, None, &agent()).unwrap();
+    assert_eq!(objects[0]["spec"]["volumes"][2]["projected"]["sources"][0]["secret"]["name"], "login");
+}
+
+#[test]
 fn a_label_in_the_wrong_place_is_an_error() {
     let deployment =
         json!({"kind": "Deployment", "metadata": pod(json!({}))["metadata"], "spec": {"template": {}}});
@@ -72,10 +81,40 @@ fn files_are_read_as_kubectl_reads_them() {
     for bytes in [text.as_bytes(), windows.as_bytes(), &utf_16] {
         assert_eq!(read(bytes).unwrap(), expected);
     }
-    assert!(read(&b"kind: A\ncommit: 8e12345"[..]).unwrap_err().to_string().contains("8e12345"));
     assert!(
         read(&b"just text"[..]).unwrap_err().to_string().contains("document 1 is not a Kubernetes object")
     );
+}
+
+#[test]
+fn words_and_merges_mean_what_they_mean_to_kubectl_or_are_refused() {
+    let field = |text: &str| {
+        read(format!("kind: A\nbase: &b {{x: 1}}\nfield: {text}").as_bytes())
+            .map(|mut all| all[0]["field"].take())
+    };
+    for (text, expected) in [
+        (
+            "[8e12345, 0X1F, 1_0.5, 1_, tRUE, oN, 089, -0b11, é]",
+            json!(["8e12345", 31, 10.5, 1, "tRUE", "oN", 89, -3, "é"]),
+        ),
+        ("{on: a, 0644: a, 1e3: a, 0x1F: a}", json!({"true": "a", "420": "a", "1000": "a", "31": "a"})),
+        ("{a: 2, <<: [*b, {x: 3}]}", json!({"a": 2, "x": 1})),
+        ("[.5_0, .50_, 0b-1, 7e170]", json!([0.5, ".50_", -1, 7e170])),
+        ("{<<: *b, x: 2}", json!({"x": 2})),
+    ] {
+        assert_eq!(field(text).unwrap(), expected);
+    }
+    for (text, cause) in [
+        ("{x: 2, <<: *b}", "put `<<` first"),
+        ("{x: 2, <<: [*b]}", "put `<<` first"),
+        (".inf", "in quotes"),
+        ("{~: a}", "in quotes"),
+    ] {
+        let refusal = format!("{:#}", field(text).unwrap_err());
+        assert!(refusal.starts_with("line 3") && refusal.contains(cause), "{refusal}");
+    }
+    let list = read(&b"{apiVersion: v1, kind: PodList, items: [{spec: {}}]}"[..]).unwrap();
+    assert_eq!(list, [json!({"apiVersion": "v1", "kind": "Pod", "spec": {}})]);
 }
 
 #[test]
@@ -88,6 +127,9 @@ fn text_that_looks_like_something_else_stays_text() {
         "1e3",
         "1_000",
         "0x1F",
+        "0X1F",
+        "1_",
+        "8e12345",
         "~",
         "",
         " a\n\tb \n\n",

@@ -1,19 +1,19 @@
-//! The init container, volumes and variables that bring the agent into a pod.
+//! The volumes, variables and rights that bring the agent into a pod.
 //!
 //! Everything goes at the end of its list, so nothing that the pod or another webhook ordered is moved.
 
 use serde_json::{Value, json};
 
+use super::installer::{self, INPUTS_VOLUME, Lookup};
 use super::view::{Container, Pod};
 use super::{Refusal, list, object};
-use crate::api::injection::{self, CREDENTIALS, DIRECTORY, Injection, KEY_FILE};
+use crate::api::injection::{self, CREDENTIALS, DIRECTORY, Injection, KEY_FILE, ModeSettings};
+use crate::api::launch::INSTALLER;
 use crate::webhook::AgentImage;
 
 pub const VOLUME: &str = "singleton-agent";
 const CREDENTIALS_VOLUME: &str = "singleton-credentials";
-const INSTALLER: &str = "singleton-install";
-/// The agent image's own user.
-const NON_ROOT_USER: i64 = 65532;
+const UNPRIVILEGED_PORTS: &str = "net.ipv4.ip_unprivileged_port_start";
 /// The API server stretches exactly this lifetime, as it does for the usual token. The kubelet renews no token
 /// in a terminating pod, so a shorter one could end a long drain.
 const TOKEN_SECONDS: u32 = 3607;
@@ -22,8 +22,10 @@ const EVICTABLE_VOLUMES: &str = "cluster-autoscaler.kubernetes.io/safe-to-evict-
 
 pub fn check_names(pod: &Pod) -> Result<(), Refusal> {
     let mut mounts = pod.containers().iter().flat_map(|c| c.volume_mounts.iter().flatten());
-    let taken = if pod.has_volume(CREDENTIALS_VOLUME) {
-        format!("volume name {CREDENTIALS_VOLUME}")
+    let taken = if let Some(name) =
+        [CREDENTIALS_VOLUME, INPUTS_VOLUME].into_iter().find(|name| pod.has_volume(name))
+    {
+        format!("volume name {name}")
     } else if pod.all_containers().any(|container| container.name == INSTALLER) {
         format!("container name {INSTALLER}")
     } else if mounts.any(|mount| std::path::Path::new(&mount.mount_path).starts_with(DIRECTORY)) {
@@ -34,7 +36,14 @@ pub fn check_names(pod: &Pod) -> Result<(), Refusal> {
     Err(Refusal::NameTaken(taken))
 }
 
-pub fn add(pod: &mut Value, view: &Pod, index: usize, injection: &Injection, agent: &AgentImage) {
+pub fn add(
+    pod: &mut Value,
+    view: &Pod,
+    index: usize,
+    injection: &Injection,
+    lookup: Lookup,
+    agent: &AgentImage,
+) {
     let evictable = match view.annotation(EVICTABLE_VOLUMES) {
         None | Some("") => VOLUME.into(),
         Some(others) => format!("{others},{VOLUME}"),
@@ -49,7 +58,7 @@ pub fn add(pod: &mut Value, view: &Pod, index: usize, injection: &Injection, age
     env.extend(variables);
     let mount = json!({"name": VOLUME, "mountPath": DIRECTORY});
     let credentials_mount = json!({"name": CREDENTIALS_VOLUME, "mountPath": CREDENTIALS, "readOnly": true});
-    list(&mut container["volumeMounts"]).extend([mount.clone(), credentials_mount]);
+    list(&mut container["volumeMounts"]).extend([mount, credentials_mount]);
     keep_right_to_kill(container, &view.containers()[index]);
     if view.spec.host_network == Some(true) {
         // Declared, so that the scheduler keeps two agents off one node.
@@ -58,17 +67,7 @@ pub fn add(pod: &mut Value, view: &Pod, index: usize, injection: &Injection, age
             .extend(ports.map(|port| json!({"containerPort": port, "hostPort": port})));
     }
 
-    let installer = json!({
-        "name": INSTALLER,
-        "image": agent.image,
-        "imagePullPolicy": agent.pull_policy,
-        "args": ["install", DIRECTORY],
-        "resources": resources(&container["resources"]),
-        "securityContext": security_context(view, &view.containers()[index]),
-        "terminationMessagePolicy": "FallbackToLogsOnError",
-        "volumeMounts": [mount],
-    });
-    list(&mut spec["initContainers"]).push(installer);
+    open_low_ports(spec, view, &view.containers()[index], &injection.mode);
     list(&mut spec["volumes"]).extend([json!({"name": VOLUME, "emptyDir": {}}), credentials(injection)]);
     for name in &agent.pull_secrets {
         let secrets = list(&mut spec["imagePullSecrets"]);
@@ -76,24 +75,44 @@ pub fn add(pod: &mut Value, view: &Pod, index: usize, injection: &Injection, age
             secrets.push(json!({"name": name}));
         }
     }
+    installer::add(spec, view, index, lookup, agent);
 }
 
 /// An entrypoint that changes user, as gosu does, puts the app beyond the signals of an agent without CAP_KILL.
 fn keep_right_to_kill(container: &mut Value, view: &Container) {
-    let Some(capabilities) = view.security_context.as_ref().and_then(|it| it.capabilities.as_ref()) else {
-        return;
-    };
-    let names = |list: &Option<Vec<String>>, name: &str| {
-        list.iter().flatten().any(|listed| listed.eq_ignore_ascii_case(name))
-    };
-    let (add, drop) = (&capabilities.add, &capabilities.drop);
-    let has = |name| !names(drop, name) && (names(add, name) || !names(drop, "ALL"));
-    if has("SETUID") && !has("KILL") {
+    if view.keeps("SETUID") && !view.keeps("KILL") {
         let capabilities =
             object(object(&mut container["securityContext"]).entry("capabilities").or_insert(Value::Null));
-        let others = drop.iter().flatten().filter(|name| !name.eq_ignore_ascii_case("KILL"));
-        capabilities.insert("drop".into(), others.cloned().collect());
+        let is_kill = |name: &Value| name.as_str().is_some_and(|name| name.eq_ignore_ascii_case("KILL"));
+        list(capabilities.entry("drop").or_insert(Value::Null)).retain(|name| !is_kill(name));
         list(capabilities.entry("add").or_insert(Value::Null)).push("KILL".into());
+    }
+}
+
+/// An app that is not root may get port 80 from a file capability. The agent's file has none, so it could not
+/// relay that port, and under `no_new_privs` its child cannot gain one either. This is a safe sysctl, which the
+/// restricted Pod Security level allows, and it reaches only the pod's own network.
+fn open_low_ports(spec: &mut Value, pod: &Pod, app: &Container, mode: &ModeSettings) {
+    let context = pod.spec.security_context.as_ref();
+    let user =
+        app.security_context.as_ref().and_then(|it| it.run_as_user).or(context.and_then(|it| it.run_as_user));
+    let is_set = context
+        .iter()
+        .flat_map(|it| it.sysctls.iter().flatten())
+        .any(|it| it.name.replace('/', ".") == UNPRIVILEGED_PORTS);
+    let relays_one =
+        matches!(mode, ModeSettings::Gate(gate) if gate.forward_ports.iter().any(|&port| port < 1024));
+    let uses_one = relays_one
+        || app.adds("NET_BIND_SERVICE")
+        || app.ports().iter().any(|port| port.container_port < 1024);
+    if uses_one
+        && app.keeps("NET_BIND_SERVICE")
+        && user != Some(0)
+        && !is_set
+        && pod.spec.host_network != Some(true)
+    {
+        let sysctls = object(&mut spec["securityContext"]).entry("sysctls").or_insert(Value::Null);
+        list(sysctls).push(json!({"name": UNPRIVILEGED_PORTS, "value": "0"}));
     }
 }
 
@@ -124,37 +143,4 @@ fn credentials(injection: &Injection) -> Value {
         {"configMap": file("kube-root-ca.crt", "ca.crt")},
         {"secret": file(&injection::grant_name(&injection.workload), KEY_FILE)},
     ]}})
-}
-
-/// The app's own amounts. A pod is charged for the larger of its init and its main containers, so these
-/// change neither its size nor its QoS class, and they pass every LimitRange and quota that the app passes.
-fn resources(app: &Value) -> Value {
-    let mut resources = json!({});
-    for bound in ["requests", "limits"] {
-        for resource in ["cpu", "memory", "ephemeral-storage"] {
-            if let Some(amount) = app[bound].get(resource) {
-                resources[bound][resource] = amount.clone();
-            }
-        }
-    }
-    resources
-}
-
-/// Passes the restricted Pod Security level. The user is the app's, for policies that prescribe one.
-fn security_context(pod: &Pod, app: &Container) -> Value {
-    let (pod, app) = (pod.spec.security_context.as_ref(), app.security_context.as_ref());
-    let user = app.and_then(|app| app.run_as_user).or(pod.and_then(|pod| pod.run_as_user));
-    let pod_has_profile = pod.is_some_and(|pod| pod.seccomp_profile.is_some());
-    let mut context = json!({
-        "allowPrivilegeEscalation": false,
-        "capabilities": {"drop": ["ALL"]},
-        "readOnlyRootFilesystem": true,
-        "runAsNonRoot": true,
-        "runAsUser": user.map(|user| if user == 0 { NON_ROOT_USER } else { user }),
-        "runAsGroup": app.and_then(|app| app.run_as_group),
-        "seLinuxOptions": app.and_then(|app| app.se_linux_options.as_ref()),
-        "seccompProfile": (!pod_has_profile).then(|| json!({"type": "RuntimeDefault"})),
-    });
-    object(&mut context).retain(|_, value| !value.is_null());
-    context
 }

@@ -5,22 +5,10 @@ use k8s_openapi::api::core::v1::EnvVar;
 /// Only literal values count, as they are written: a variable with `valueFrom` is empty, and one from
 /// `envFrom` is unknown, which leaves the reference as it is. `$$` stands for `$`.
 pub fn expand(text: &str, variables: &[EnvVar]) -> String {
-    let mut expanded = String::new();
-    let mut rest = text;
-    while let Some((before, after)) = rest.split_once('$') {
-        expanded.push_str(before);
-        let Some((name, tail)) = after.strip_prefix('(').and_then(|open| open.split_once(')')) else {
-            expanded.push('$');
-            rest = after.strip_prefix('$').unwrap_or(after);
-            continue;
-        };
-        match variables.iter().rfind(|variable| variable.name == name) {
-            Some(variable) => expanded.push_str(variable.value.as_deref().unwrap_or_default()),
-            None => expanded.extend(["$(", name, ")"]),
-        }
-        rest = tail;
-    }
-    expanded + rest
+    crate::api::launch::expand(text, |name| {
+        let variable = variables.iter().rfind(|variable| variable.name == name)?;
+        Some(variable.value.clone().unwrap_or_default())
+    })
 }
 
 #[cfg(test)]

@@ -11,6 +11,8 @@ use super::{Refusal, object};
 use crate::api::injection::{BINARY, Gate};
 
 const HANDLERS: [&str; 5] = ["exec", "grpc", "httpGet", "sleep", "tcpSocket"];
+/// Fields of newer Kubernetes versions, with the defaults that mean what the agent does anyway.
+const NEWER_DEFAULTS: [(&str, &str); 2] = [("protocol", "HTTP1"), ("mode", "Plaintext")];
 
 /// Returns the container's own probes and hooks, and leaves ones that ask the agent.
 pub fn take_over(container: &mut Value, view: &Container, port: u16) -> Result<Gate, Refusal> {
@@ -79,7 +81,9 @@ fn read<T: Serialize + DeserializeOwned>(
     let understood = json!(typed);
     let handler = HANDLERS.into_iter().find(|&handler| understood.get(handler).is_some());
     let handler = handler.ok_or_else(|| Refusal::UnknownHandler(format!("the handler of {field}")))?;
-    let mut fields = written[handler].as_object().into_iter().flatten();
+    let fields = written[handler].as_object().into_iter().flatten();
+    let mut fields =
+        fields.filter(|(key, value)| !NEWER_DEFAULTS.iter().any(|it| it.0 == *key && it.1 == **value));
     match fields.find(|(key, value)| !value.is_null() && understood[handler].get(key).is_none()) {
         Some((key, _)) => Err(Refusal::UnknownHandler(format!("{field}.{handler}.{key}"))),
         None => Ok(Some(typed)),

@@ -6,20 +6,24 @@
 mod additions;
 mod expansion;
 mod handlers;
+mod installer;
 mod ports;
 mod refusal;
 mod view;
 
+pub use installer::{add_launch_secret, shrink as shrink_installer};
 use kube::ResourceExt;
 pub use refusal::Refusal;
 use serde_json::{Map, Value, json};
 
+use self::installer::Lookup;
 use self::view::{Container, Pod};
 use super::AgentImage;
 use crate::api::injection::{self, Injection, ModeSettings, Notify};
-use crate::api::{Mode, SingletonWorkload, names};
+use crate::api::{Mode, SingletonWorkload, launch, names};
 
 const WRAPPER: [&str; 3] = [injection::BINARY, "agent", "--"];
+const DEFAULT_CONTAINER: &str = "kubectl.kubernetes.io/default-container";
 const DEFAULT_GRACE_SECONDS: u64 = 30;
 /// The settings travel in one environment variable, which Linux limits to 128 KiB.
 const SETTINGS_LIMIT: usize = 120 * 1024;
@@ -45,13 +49,16 @@ pub fn inject(original: &Value, workload: &SingletonWorkload, agent: &AgentImage
     }
     additions::check_names(&view)?;
     let (index, container) = choose_container(&view, workload)?;
-    let command = Some(container.command())
-        .filter(|command| !command.is_empty())
-        .or(workload.spec.command.as_deref().filter(|command| !command.is_empty()))
-        .ok_or_else(|| Refusal::NoCommand {
-            container: container.name.clone(),
-            workload: workload.name_any(),
-        })?;
+    let stop_signal = stop_signal(&view, container)?;
+    // With the policy Never, the image is on the nodes and probably in no registry.
+    let asks_for_signal = stop_signal.is_none() && container.image_pull_policy.as_deref() != Some("Never");
+    let (command, lookup) = match (container.command(), workload.spec.command.as_deref().unwrap_or_default())
+    {
+        ([], []) => (&[launch::ENTRYPOINT.into()][..], Lookup::Entrypoint),
+        ([], of_workload) => (of_workload, Lookup::Nothing),
+        (own, []) if asks_for_signal => (own, Lookup::StopSignal),
+        (own, _) => (own, Lookup::Nothing),
+    };
     if wrapper_position(command).is_some() {
         return Err(Refusal::PartlyInjected);
     }
@@ -78,7 +85,7 @@ pub fn inject(original: &Value, workload: &SingletonWorkload, agent: &AgentImage
             // The API server turns a negative period into one second.
             seconds.try_into().unwrap_or(1)
         }),
-        stop_signal: stop_signal(&view, container)?,
+        stop_signal,
         mode,
     };
     let settings = json!(injection).to_string();
@@ -86,7 +93,7 @@ pub fn inject(original: &Value, workload: &SingletonWorkload, agent: &AgentImage
         return Err(Refusal::TooLarge { size: settings.len(), limit: SETTINGS_LIMIT });
     }
     object(&mut pod["metadata"]["annotations"]).insert(injection::ANNOTATION.into(), settings.into());
-    additions::add(&mut pod, &view, index, &injection, agent);
+    additions::add(&mut pod, &view, index, &injection, lookup, agent);
     Ok(pod)
 }
 
@@ -123,7 +130,12 @@ fn choose_container<'a>(
     match (&workload.spec.container, pod.containers()) {
         (_, []) => Err(Refusal::Malformed("spec.containers is empty".into())),
         (None, [only]) => Ok((0, only)),
-        (None, _) => Err(Refusal::SeveralContainers { workload: workload.name_any(), names: names() }),
+        (None, all) => {
+            let default =
+                all.iter().enumerate().find(|(_, c)| pod.annotation(DEFAULT_CONTAINER) == Some(&c.name));
+            default
+                .ok_or_else(|| Refusal::SeveralContainers { workload: workload.name_any(), names: names() })
+        }
         (Some(wanted), all) => all.iter().enumerate().find(|(_, c)| c.name == *wanted).ok_or_else(|| {
             Refusal::NoSuchContainer { workload: workload.name_any(), wanted: wanted.clone(), names: names() }
         }),
@@ -141,6 +153,7 @@ fn keep_injection(pod: &mut Value, view: &Pod, workload: &SingletonWorkload) -> 
     let found = view.containers().iter().enumerate().find(|(_, c)| c.name == injection.container);
     let (index, container) = found.ok_or(Refusal::PartlyInjected)?;
     ports::check_free_of_others(injection.port, view, container)?;
+    installer::follow_image(&mut pod["spec"], container);
     if wrapper_position(container.command()) == Some(0) {
         return Ok(());
     }

@@ -6,13 +6,8 @@ use crate::api::injection::{PORT_ANNOTATION, STOP_SIGNAL_ANNOTATION};
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
 pub enum Refusal {
     #[error(
-        "container {container:?} has no command, and the agent cannot see its image's entrypoint; put the \
-         entrypoint in the container's command, or in spec.command of SingletonWorkload {workload:?}"
-    )]
-    NoCommand { container: String, workload: String },
-    #[error(
         "the pod has several containers ({names}); set spec.container of SingletonWorkload {workload:?} to \
-         the one to guard"
+         the one to guard, or name it in the pod annotation kubectl.kubernetes.io/default-container"
     )]
     SeveralContainers { workload: String, names: String },
     #[error(
@@ -25,12 +20,9 @@ pub enum Refusal {
          ({selector}) does not match it; add those labels to the pod template"
     )]
     NotSelected { workload: String, selector: String },
-    #[error(
-        "the pod sets {0}, but the agent must be PID 1 to be sure that the app has stopped; remove {0}, or \
-         use mode Label"
-    )]
+    #[error("the pod sets {0}, but the agent must be PID 1 to be sure that the app has stopped; remove {0}")]
     SharedPids(&'static str),
-    #[error("the agent runs only on Linux; use mode Label for a Windows pod")]
+    #[error("the agent runs only on Linux; a Windows app has to follow its role by itself, in mode Label")]
     Windows,
     #[error(
         "the agent needs port {port}, which {user} uses; set the pod annotation {PORT_ANNOTATION} to a free \
@@ -40,7 +32,7 @@ pub enum Refusal {
     #[error("the pod annotation {PORT_ANNOTATION} is {0:?}; set it to a number from 1024 to 65534")]
     BadPort(String),
     #[error(
-        "the agent cannot pass on the stop signal {0:?}; set lifecycle.stopSignal or the pod annotation \
+        "the agent cannot pass on the stop signal {0:?}; set the pod annotation \
          {STOP_SIGNAL_ANNOTATION} to SIGTERM, SIGINT, SIGQUIT, SIGHUP, SIGUSR1, SIGUSR2 or SIGWINCH"
     )]
     BadStopSignal(String),

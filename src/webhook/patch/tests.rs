@@ -4,7 +4,7 @@ use super::*;
 use crate::api::injection::Gate;
 
 pub fn agent() -> AgentImage {
-    AgentImage { image: "operator:1".into(), pull_policy: "IfNotPresent".into(), pull_secrets: Vec::new() }
+    AgentImage { image: "operator:1".into(), pull_policy: "IfNotPresent".into(), ..AgentImage::default() }
 }
 
 pub fn workload(spec: Value) -> SingletonWorkload {
@@ -53,6 +53,101 @@ fn accepts_the_containers_command_or_else_the_workloads() {
         let injected = attempt(&pod, json!({"command": ["/entry", "-v"]})).unwrap();
         assert_eq!(app(&injected)["command"], json!([&WRAPPER[..], &wrapped].concat()));
         assert_eq!(app(&injected)["args"], app(&pod)["args"]);
+    }
+}
+
+#[test]
+fn only_the_installer_gets_the_pull_secrets_and_it_follows_a_change_of_image() {
+    let args = |pod: &Value| pod["spec"]["initContainers"][0]["args"].as_array().unwrap()[2..].to_vec();
+    let mut injected = gated(json!({"app": {"command": null, "args": ["-v"]}}));
+    assert_eq!(app(&injected)["command"][3], launch::ENTRYPOINT);
+    assert_eq!(args(&injected), ["--entrypoint-of=shop:1", "--has-args"]);
+    assert_eq!(args(&gated(json!({}))), ["--stop-signal-of=shop:1"]);
+    assert!(args(&gated(json!({"app": {"imagePullPolicy": "Never"}}))).is_empty());
+    assert!(
+        args(&attempt(&pod(json!({"app": {"command": null}})), json!({"command": ["a"]})).unwrap())
+            .is_empty()
+    );
+
+    injected["spec"]["containers"][0]["image"] = "mirror.test/$(A)".into();
+    injected["spec"]["imagePullSecrets"] = json!([{"name": "one"}, {"name": ""}, {"name": "two"}]);
+    let again = attempt(&injected, json!({})).unwrap();
+    assert_eq!(args(&again)[0], "--entrypoint-of=mirror.test/$$(A)");
+    let sources = again["spec"]["volumes"][2]["projected"]["sources"].as_array().unwrap();
+    assert_eq!(Vec::from_iter(sources.iter().map(|source| &source["secret"]["name"])), ["one", "two"]);
+    assert_eq!(app(&again)["volumeMounts"], app(&injected)["volumeMounts"]);
+    assert_eq!(attempt(&again, json!({})), Ok(again));
+}
+
+#[test]
+fn accepts_the_default_container_unless_the_workload_names_another() {
+    let two = pod(json!({
+        "metadata": {"annotations": {DEFAULT_CONTAINER: "web"}},
+        "spec": {"containers": [{"name": "log"}, {"name": "web"}]},
+    }));
+    assert_eq!(settings(&attempt(&two, json!({})).unwrap()).container, "web");
+    assert_eq!(settings(&attempt(&two, json!({"container": "log"})).unwrap()).container, "log");
+}
+
+#[test]
+fn accepts_the_defaults_of_newer_probe_fields() {
+    for probe in [
+        json!({"httpGet": {"port": 1, "protocol": "HTTP1"}}),
+        json!({"grpc": {"port": 1, "mode": "Plaintext"}}),
+    ] {
+        assert!(gate(&gated(json!({"app": {"livenessProbe": probe}}))).liveness.is_some());
+    }
+}
+
+#[test]
+fn low_ports_are_opened_only_where_a_file_capability_could_open_them() {
+    let web = json!([{"containerPort": 80}]);
+    let own = json!({"sysctls": [{"name": "net.ipv4.ip_unprivileged_port_start", "value": "80"}]});
+    for (changes, value) in [
+        (json!({"app": {"ports": web}}), Some("0")),
+        (
+            json!({"app": {"securityContext": {"capabilities": {"drop": ["ALL"], "add": ["NET_BIND_SERVICE"]}}}}),
+            Some("0"),
+        ),
+        (json!({"app": {"ports": web}, "spec": {"securityContext": own}}), Some("80")),
+        (json!({"app": {"ports": [{"containerPort": 8080}]}}), None),
+        (json!({"app": {"ports": web, "securityContext": {"runAsUser": 0}}}), None),
+        (json!({"app": {"ports": web, "securityContext": {"capabilities": {"drop": ["ALL"]}}}}), None),
+        (json!({"app": {"ports": web}, "spec": {"hostNetwork": true}}), None),
+    ] {
+        let sysctls = gated(changes.clone())["spec"]["securityContext"]["sysctls"].clone();
+        assert_eq!((sysctls[0]["value"].as_str(), &sysctls[1]), (value, &Value::Null), "{changes}");
+    }
+}
+
+#[test]
+fn the_installer_has_a_seccomp_profile_only_if_the_app_has() {
+    let profile =
+        |changes| gated(changes)["spec"]["initContainers"][0]["securityContext"]["seccompProfile"].clone();
+    let default = json!({"type": "RuntimeDefault"});
+    assert_eq!(profile(json!({})), Value::Null);
+    assert_eq!(profile(json!({"app": {"securityContext": {"seccompProfile": default}}})), default);
+}
+
+#[test]
+fn the_installer_shrinks_within_the_limit_ranges_and_keeps_the_qos_class() {
+    let sized = |request, limit| json!({"requests": {"cpu": request}, "limits": {"cpu": limit}});
+    let memory = |amount| json!({"requests": {"memory": amount}, "limits": {"memory": amount}});
+    for (of_app, rule, expected) in [
+        (sized("1", "2"), json!({}), sized("1m", "100m")),
+        (sized("2", "2"), json!({}), sized("100m", "100m")),
+        (sized("50m", "50m"), json!({}), sized("50m", "50m")),
+        (sized("1", "2"), json!({"min": {"cpu": "0.25"}}), sized("0.25", "0.25")),
+        (sized("1", "2"), json!({"maxLimitRequestRatio": {"cpu": "2"}}), sized("100m", "100m")),
+        (memory("1Gi"), json!({"min": {"memory": "1e6"}}), memory("32Mi")),
+        (memory("1G"), json!({"min": {"memory": "65536Ki"}}), memory("65536Ki")),
+        (json!({}), json!({"min": {"cpu": "1"}}), json!({})),
+    ] {
+        let mut range = json!({"spec": {"limits": [rule]}});
+        range["spec"]["limits"][0]["type"] = "Container".into();
+        let mut injected = gated(json!({"app": {"resources": of_app}}));
+        shrink_installer(&mut injected, &[from_value(range).unwrap()]);
+        assert_eq!(injected["spec"]["initContainers"][0]["resources"], expected);
     }
 }
 
@@ -208,11 +303,6 @@ fn rejects_what_cannot_be_guarded_and_names_the_fix() {
     let probe = |probe| json!({"app": {"livenessProbe": probe}});
     let none = json!({});
     for (changes, spec, message) in [
-        (
-            json!({"app": {"command": null, "args": ["-v"]}}),
-            &none,
-            "or in spec.command of SingletonWorkload \"shop\"",
-        ),
         (two.clone(), &none, "several containers (app, log); set spec.container"),
         (two.clone(), &json!({"container": "web"}), "one of: app, log"),
         (two, &json!({"container": "app", "forwardPorts": [90]}), "port 90 belongs to container \"log\""),
@@ -232,6 +322,11 @@ fn rejects_what_cannot_be_guarded_and_names_the_fix() {
         (port("65535"), &none, "from 1024 to 65534"),
         (port("http"), &none, "from 1024 to 65534"),
         (json!({"app": {"ports": many}}), &none, "at most 64"),
+        (
+            probe(json!({"httpGet": {"port": 1, "protocol": "HTTP2"}})),
+            &none,
+            "livenessProbe.httpGet.protocol",
+        ),
         (probe(json!({"future": {}})), &none, "cannot run the handler of livenessProbe"),
         (probe(json!({"grpc": {"port": 1, "future": 1}})), &none, "cannot run livenessProbe.grpc.future"),
         (probe(json!({"exec": {"command": ["x".repeat(130_000)]}})), &none, "move long scripts"),

@@ -45,6 +45,8 @@ pub struct Spec {
 #[serde(rename_all = "camelCase")]
 pub struct Container {
     pub name: String,
+    pub image: Option<String>,
+    pub image_pull_policy: Option<String>,
     command: Option<Vec<String>>,
     pub args: Option<Vec<String>>,
     pub env: Option<Vec<EnvVar>>,
@@ -118,6 +120,22 @@ impl Pod {
 impl Container {
     pub fn command(&self) -> &[String] {
         self.command.as_deref().unwrap_or_default()
+    }
+
+    pub fn has_args(&self) -> bool {
+        self.args.as_ref().is_some_and(|args| !args.is_empty())
+    }
+
+    /// Whether the container keeps a capability that runtimes give by default.
+    pub fn keeps(&self, capability: &str) -> bool {
+        let dropped = self.security_context.as_ref().and_then(|it| it.capabilities.as_ref()?.drop.as_ref());
+        let drops = |name| dropped.into_iter().flatten().any(|listed| listed.eq_ignore_ascii_case(name));
+        !drops(capability) && (self.adds(capability) || !drops("ALL"))
+    }
+
+    pub fn adds(&self, capability: &str) -> bool {
+        let added = self.security_context.as_ref().and_then(|it| it.capabilities.as_ref()?.add.as_ref());
+        added.into_iter().flatten().any(|listed| listed.eq_ignore_ascii_case(capability))
     }
 
     pub fn stop_signal(&self) -> Option<&str> {

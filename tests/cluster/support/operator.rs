@@ -92,7 +92,9 @@ impl Scenario {
     #[track_caller]
     pub(super) fn install_operator(&self, image: &str, chart: &str, flags: &str) {
         let (repository, tag) = image.rsplit_once(':').unwrap();
-        let values = format!("--reset-values --set image.repository={repository},image.tag={tag} {flags}");
+        let registries = self.place.cluster.directory.join("values.json");
+        let image = format!("image.repository={repository},image.tag={tag}");
+        let values = format!("--reset-values -f {} --set {image} {flags}", registries.display());
         self.helm(&format!("upgrade --install {OPERATOR} {chart} -n {OPERATOR_NAMESPACE} --wait {values}"))
             .success();
         self.scale_operator(REPLICAS);

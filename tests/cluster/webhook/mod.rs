@@ -1,6 +1,9 @@
 //! Admission, and the pods that come out of it.
 
+mod adoption;
+mod images;
 mod operator;
+mod owners;
 mod probes;
 
 use std::fs;
@@ -21,12 +24,10 @@ fn rejects_a_pod_that_cannot_be_guarded_and_names_the_fix() {
     t.create("sw", &app.workload_manifest());
     let second = json!({"containers": [{"name": "log", "image": "busybox:stable"}]});
     for (app, fix) in [
-        (app.clone().container(json!({"command": null})), "or in spec.command of"),
-        (app.clone().container(json!({"command": null})).args("word"), "or in spec.command of"),
         (app.clone().pod(second), "set spec.container of"),
         (app.clone().pod(json!({"hostPID": true})), "remove hostPID"),
         (app.clone().pod(json!({"shareProcessNamespace": true})), "remove shareProcessNamespace"),
-        (app.clone().pod(json!({"os": {"name": "windows"}})), "use mode Label"),
+        (app.clone().pod(json!({"os": {"name": "windows"}})), "only on Linux"),
         (app.container(json!({"ports": [{"containerPort": 9747}]})), "singleton.rs/port"),
     ] {
         assert!(refusal(&app).contains(fix), "{}", refusal(&app));

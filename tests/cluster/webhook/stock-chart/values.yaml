@@ -1,0 +1,5 @@
+image: nginx:stock
+port: 80
+replicaCount: 1
+podLabels: {}
+podAnnotations: {}
