@@ -32,13 +32,15 @@ impl KeyPair {
         &self.public
     }
 
-    /// The key that this pair shares with the owner of `public`, unless that is not a usable key.
-    pub fn shared_with(&self, public: &str) -> Option<PacketKey> {
+    /// The key that this pair shares with the owner of `public`, unless that is not a usable key. It holds for
+    /// one Lease, so that a promise made on a copy of the record does not count for the original.
+    pub fn shared_with(&self, public: &str, namespace: &str, lease: &str) -> Option<PacketKey> {
         let bytes: [u8; 32] = BASE64_STANDARD.decode(public.strip_prefix(PREFIX)?).ok()?.try_into().ok()?;
         let shared = self.secret.diffie_hellman(&bytes.into());
         let derive = || {
+            let salt = format!("{PREFIX}{namespace}/{lease}");
             ring::hmac::sign(
-                &ring::hmac::Key::new(ring::hmac::HMAC_SHA256, PREFIX.as_bytes()),
+                &ring::hmac::Key::new(ring::hmac::HMAC_SHA256, salt.as_bytes()),
                 shared.as_bytes(),
             )
         };
@@ -56,14 +58,14 @@ mod tests {
         let [holder, operator, other] = [(); 3].map(|()| KeyPair::generate().unwrap());
         let (kind, witness, sent) = (PacketKind::Heartbeat, "uid".into(), Moment::default());
         let beat = Packet { kind, token: 1, holder_run: 7, witness, witness_run: 1, sent, sequence: 1 };
-        let sealed = holder.shared_with(operator.public()).unwrap().seal(&beat);
-        let open = |pair: &KeyPair| pair.shared_with(holder.public()).unwrap().open(&sealed);
+        let sealed = holder.shared_with(operator.public(), "n", "w").unwrap().seal(&beat);
+        let open = |pair: &KeyPair| pair.shared_with(holder.public(), "n", "w").unwrap().open(&sealed);
         assert_eq!((open(&operator), open(&other)), (Ok(beat), Err(PacketError::Unauthentic)));
         assert_eq!(Packet::claimed_holder_run(&sealed), Some(7));
 
         let zero = format!("{PREFIX}{}", BASE64_STANDARD.encode([0; 32]));
         for unusable in ["", "x25519:", "x25519:AAAA", &zero, &operator.public()[PREFIX.len()..]] {
-            assert!(holder.shared_with(unusable).is_none(), "{unusable}");
+            assert!(holder.shared_with(unusable, "n", "w").is_none(), "{unusable}");
         }
     }
 }

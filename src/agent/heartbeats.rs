@@ -8,6 +8,7 @@ use std::time::Duration;
 use socket2::SockRef;
 use tokio::net::UdpSocket;
 
+use super::environment::Environment;
 use super::metrics::Metrics;
 use crate::api::injection::{CREDENTIALS, KEY_FILE};
 use crate::clock;
@@ -24,18 +25,22 @@ pub struct Heartbeats {
     key: Option<PacketKey>,
     key_expires: Moment,
     own: KeyPair,
+    namespace: String,
+    lease: String,
     /// The replicas of the operator that this holder has to do with, each with the key that the two share.
     operators: Vec<(Member, Option<PacketKey>)>,
     metrics: Metrics,
 }
 
 impl Heartbeats {
-    pub async fn bind(address: SocketAddr, metrics: Metrics) -> io::Result<Self> {
+    pub async fn bind(environment: &Environment, metrics: Metrics) -> io::Result<Self> {
         Ok(Self {
-            socket: UdpSocket::bind(address).await?,
+            socket: UdpSocket::bind(environment.address).await?,
             key: None,
             key_expires: Moment::default(),
             own: KeyPair::generate()?,
+            namespace: environment.namespace.clone(),
+            lease: environment.injection.workload.clone(),
             operators: Vec::new(),
             metrics,
         })
@@ -53,7 +58,10 @@ impl Heartbeats {
             None => record.terms.witnesses.contains(&known.uid),
         });
         if let Some(named) = named.filter(|named| self.operators.iter().all(|(known, _)| known != *named)) {
-            let shared = named.key.as_deref().and_then(|public| self.own.shared_with(public));
+            let shared = named
+                .key
+                .as_deref()
+                .and_then(|public| self.own.shared_with(public, &self.namespace, &self.lease));
             self.operators.push((named.clone(), shared));
         }
     }

@@ -53,7 +53,7 @@ pub async fn run(worker: Worker, environment: Environment, words: Vec<OsString>)
     let local = local.with_context(|| taken(injection.api_port()))?;
     let metrics = Metrics::new();
     let heartbeats =
-        Heartbeats::bind(*address, metrics.clone()).await.with_context(|| taken(injection.port))?;
+        Heartbeats::bind(&environment, metrics.clone()).await.with_context(|| taken(injection.port))?;
 
     let client = Client::new(store.clone()).with_identity(&me.name);
     let me = Member { key: Some(heartbeats.public_key().into()), ..me.clone() };

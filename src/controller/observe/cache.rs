@@ -18,7 +18,7 @@ use super::snapshot::{Key, Reachability, Seen, Snapshot};
 use super::summary::{
     BindingView, LeaseView, NodeState, NodeView, RoleView, ServiceView, SliceView, WorkloadView,
 };
-use crate::lease::{Member, Record};
+use crate::lease::{Member, Moment, Record};
 
 /// One namespace, or all of them.
 pub type Scope = Option<String>;
@@ -276,7 +276,14 @@ impl State {
                 None => NodeState::InService,
             };
             seen.zones.extend(node.and_then(|(_, node)| Some((name.clone(), node.zone.clone()?))));
-            seen.reachability.extend(self.reachability.get(&name).map(|known| (name.clone(), *known)));
+            let reachability = match self.reachability.get(&name).copied().unwrap_or_default() {
+                // Our probes may be blocked, or may have begun after the node was lost.
+                Reachability::Unknown if node.is_some_and(|(_, node)| node.is_unreachable) => {
+                    Reachability::Silent { since: Moment::default() }
+                }
+                probed => probed,
+            };
+            seen.reachability.insert(name.clone(), reachability);
             seen.lost_nodes.extend((state != NodeState::InService).then_some((name, state)));
         }
     }

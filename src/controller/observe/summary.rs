@@ -263,17 +263,20 @@ const SHUTDOWN_TAINTS: [&str; 2] =
 pub struct NodeView {
     pub state: NodeState,
     pub zone: Option<String>,
+    /// Whether Kubernetes has lost contact with its kubelet.
+    pub is_unreachable: bool,
 }
 
 impl Summary for NodeView {
     type Object = Node;
 
     fn of(node: &Node) -> Self {
-        let mut taints = node.spec.iter().flat_map(|spec| spec.taints.iter().flatten());
-        let is_shut_down = taints.any(|taint| SHUTDOWN_TAINTS.contains(&taint.key.as_str()));
+        let taints = || node.spec.iter().flat_map(|spec| spec.taints.iter().flatten());
+        let is_shut_down = taints().any(|taint| SHUTDOWN_TAINTS.contains(&taint.key.as_str()));
         Self {
             state: if is_shut_down { NodeState::ShutDown } else { NodeState::InService },
             zone: node.labels().get("topology.kubernetes.io/zone").cloned(),
+            is_unreachable: taints().any(|taint| taint.key == "node.kubernetes.io/unreachable"),
         }
     }
 

@@ -178,9 +178,10 @@ impl<'a> Witness<'a> {
         let known = lease.holder.as_ref().map(|(run, _)| *run);
         let holder = match record.map(|record| &record.holder) {
             _ if !is_wanted => None,
-            Some(Holder::Held { member, run }) if known != Some(*run) => {
-                member.key.as_deref().and_then(|public| Some((*run, self.keys.shared_with(public)?)))
-            }
+            Some(Holder::Held { member, run }) if known != Some(*run) => member
+                .key
+                .as_deref()
+                .and_then(|public| Some((*run, self.keys.shared_with(public, &key.namespace, &key.name)?))),
             _ => lease.holder.take(),
         };
         let run = holder.as_ref().map(|(run, _)| *run);
@@ -251,35 +252,47 @@ mod tests {
     use super::*;
     use crate::lease::{PacketKind, Terms, Timings, Version};
 
+    fn held(holder: &KeyPair, run: u64, operator: Option<Member>) -> Observation {
+        let minute = Duration::from_secs(60);
+        let holder = Member { key: Some(holder.public().into()), ..Member::default() };
+        let held = Record::free(1, Timings::plain(minute)).claimed(holder, run, Terms::plain(minute), 5);
+        let version = Version(format!("{}", operator.is_some()));
+        Observation::Found(Box::new(Record { operator, ..held.unwrap() }), version)
+    }
+
+    fn heartbeat(holder_run: u64, to: &Member) -> Packet {
+        let (kind, witness, sent) = (PacketKind::Heartbeat, to.uid.clone(), Moment::default());
+        Packet { kind, token: 5, holder_run, witness, witness_run: 0, sent, sequence: 0 }
+    }
+
+    /// Otherwise the original's elector, which would have promised nothing, could free it under a running holder.
+    #[test]
+    fn a_copy_of_a_lease_never_answers_for_the_original() {
+        let me = Member { uid: "replica".into(), ..Member::default() };
+        let [keys, holder] = [(); 2].map(|()| KeyPair::generate().unwrap());
+        let mut witness = Witness::new(&me, &keys);
+        for namespace in ["copy", "original"] {
+            witness.observe(Key::new(namespace, "w"), held(&holder, 7, Some(me.clone())));
+        }
+        let shared = holder.shared_with(keys.public(), "original", "w").unwrap();
+        let hello = shared.open(&witness.handle_packet(&shared.seal(&heartbeat(7, &me))).unwrap()).unwrap();
+        assert_eq!(hello.witness_run, witness.leases[&Key::new("original", "w")].run);
+    }
+
     #[test]
     fn a_thousand_holders_each_get_promises_under_their_own_key_until_they_name_another_replica() {
         let (me, keys) =
             (Member { uid: "replica".into(), ..Member::default() }, KeyPair::generate().unwrap());
         let mut witness = Witness::new(&me, &keys);
         let pairs = [(); 2].map(|()| KeyPair::generate().unwrap());
-        let shared = pairs.each_ref().map(|pair| pair.shared_with(keys.public()).unwrap());
-        let minute = Duration::from_secs(60);
-        let record = |run: u64, operator: Option<Member>| {
-            let holder = Member { key: Some(pairs[run as usize % 2].public().into()), ..Member::default() };
-            let held = Record::free(1, Timings::plain(minute)).claimed(holder, run, Terms::plain(minute), 5);
-            let version = Version(format!("{}", operator.is_some()));
-            Observation::Found(Box::new(Record { operator, ..held.unwrap() }), version)
-        };
+        let record = |run: u64, operator| held(&pairs[run as usize % 2], run, operator);
         let key = |run: u64| Key::new("n", &run.to_string());
         (1..=1000).for_each(|run| witness.observe(key(run), record(run, Some(me.clone()))));
 
         for run in 1..=1000 {
-            let (own, other) = (&shared[run as usize % 2], &shared[(run as usize + 1) % 2]);
-            let (kind, sent) = (PacketKind::Heartbeat, Moment::default());
-            let beat = Packet {
-                kind,
-                token: 5,
-                holder_run: run,
-                witness: me.uid.clone(),
-                witness_run: 0,
-                sent,
-                sequence: 0,
-            };
+            let shared =
+                |pair: u64| pairs[pair as usize % 2].shared_with(keys.public(), "n", &run.to_string());
+            let (own, other, beat) = (shared(run).unwrap(), shared(run + 1).unwrap(), heartbeat(run, &me));
             assert_eq!(witness.handle_packet(&other.seal(&beat)), None);
             let hello = own.open(&witness.handle_packet(&own.seal(&beat)).unwrap()).unwrap();
             let beat = Packet { witness_run: hello.witness_run, ..beat };

@@ -2,11 +2,12 @@
 //! takes one on a lost node out of the webhook's Service, where it would hold up the replacement pods.
 
 use std::collections::HashSet;
+use std::future::ready;
 use std::net::SocketAddr;
 use std::pin::pin;
 use std::time::Duration;
 
-use futures::StreamExt;
+use futures::{StreamExt, stream};
 use k8s_openapi::api::core::v1::Pod;
 use kube::api::Patch;
 use kube::runtime::{WatchStreamExt, reflector, watcher};
@@ -30,11 +31,12 @@ pub async fn follow(client: &Client, cache: &Cache, installation: &str, me: &Mem
     let api = Api::<Pod>::default_namespaced(client.clone());
     let (store, writer) = reflector::store();
     let selection = watcher::Config::default().labels(&format!("{}={installation}", names::WITNESS_OF));
-    let watch = watcher(api.clone(), selection).reflect(writer).for_each(async |event| {
-        if event.is_err() {
-            sleep(RETRY).await;
-        }
+    // A watch that fails starts over with a list, as its version may be unknown to a restored etcd.
+    let attempts = stream::repeat(()).flat_map(|()| {
+        let pause = stream::once(sleep(RETRY)).filter_map(|()| ready(None));
+        watcher(api.clone(), selection.clone()).take_while(|event| ready(event.is_ok())).chain(pause)
     });
+    let watch = attempts.reflect(writer).for_each(|_| ready(()));
     let review = async {
         let _ = store.wait_until_ready().await;
         let (mut taken_out, mut is_failing) = (HashSet::new(), false);
