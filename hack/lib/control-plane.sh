@@ -68,7 +68,35 @@ start_control_plane() {
   identity api /CN=kube-apiserver
   identity admin /O=system:masters/CN=admin
   audit_policy >"$DIR/audit.yaml"
+  start_etcd
+  api_start
+}
+
+start_etcd() {
   daemon etcd cp nice -n -5 etcd --data-dir "$DIR/etcd" --listen-client-urls http://127.0.0.1:2379 \
     --advertise-client-urls http://127.0.0.1:2379 --listen-peer-urls http://127.0.0.1:2380
+}
+
+# A copy of a paused etcd's files is what a power cut would leave, and etcd recovers from that.
+etcd_save() {
+  local pid status=0
+  pid=$(<"$DIR/etcd.pid")
+  rm -rf "$DIR/etcd-saved"
+  kill -STOP "$pid"
+  cp -a "$DIR/etcd" "$DIR/etcd-saved" || status=$?
+  kill -CONT "$pid"
+  return "$status"
+}
+
+etcd_restore() {
+  local pid
+  [ -d "$DIR/etcd-saved" ] || die "there is nothing to restore; run etcd-save first"
+  pid=$(<"$DIR/etcd.pid")
+  api_stop
+  stop etcd
+  await test ! -e "/proc/$pid/fd/1"
+  rm -r "$DIR/etcd"
+  mv "$DIR/etcd-saved" "$DIR/etcd"
+  start_etcd
   api_start
 }

@@ -127,6 +127,7 @@ fn assert_plain_lease(t: &Scenario, apps: &[App], terms: &[Term]) {
     }
     t.assert_undisturbed(&terms[0], PAST_ANY_DEADLINE);
     terms.iter().for_each(|term| t.assert_undisturbed(term, Duration::ZERO));
+    assert!(t.pods().iter().all(|pod| pod.ready), "blocked UDP took a pod out of its Services");
 }
 
 #[test]

@@ -90,7 +90,7 @@ fn a_holder_steps_down_for_a_handoff_unreadiness_suspension_and_deletion() {
 fn a_lone_holder_that_is_killed_by_force_is_succeeded_on_the_kubelets_report() {
     let t = Scenario::shared();
     let a = t.start(&App::gate("a").replicas(1).args("--ignore-term"));
-    wait_for("the long lease", || t.status("a")["failoverTime"] == "300s");
+    wait_for("the long lease", || t.status("a")["outageTolerance"] == "300s");
     t.force_delete(&format!("pod/{}", a.pod));
     t.wait_successor(&a);
     t.wait_gone(&format!("pod/{}", a.pod));

@@ -139,3 +139,24 @@ fn a_reboot_is_survived_without_the_heartbeat_secret_and_by_a_rejected_label_hol
         assert_replaced_within(&t, "rebooted", &term, began, secs(45));
     }
 }
+
+#[test]
+fn six_replicas_keep_a_witness_on_each_of_the_other_nodes() {
+    let t = Scenario::shared();
+    let app = App::gate("six").replicas(6);
+    let term = t.start(&app);
+    let witnesses = wait_for("witnesses on both of the other nodes", || {
+        let names = t.status("six")["witnesses"].as_array()?.clone();
+        let [one, other] = [0, 1].map(|at| t.try_pod(names.get(at)?.as_str()?));
+        one.zip(other).filter(|(one, other)| one.node != other.node)
+    });
+
+    // To the workload, this is the loss of two nodes.
+    let lost = t.pods().into_iter().filter(|pod| pod.node != witnesses.1.node).collect::<Vec<_>>();
+    lost.iter().for_each(|pod| t.freeze(pod));
+    t.allow_slow_exits();
+    let successor = t.wait_successor(&term);
+    let gap = t.journal("six").gap_after(&term);
+    t.report("two nodes' pods lost: nobody was active for", gap);
+    assert!(gap < secs(15) && t.pod(&successor.pod).node == witnesses.1.node, "it took {gap:?}");
+}

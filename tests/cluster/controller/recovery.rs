@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use crate::support::*;
 
-/// Far below the five minutes of `outageTolerance`, and enough to start pods on a busy host.
-const PROMPTLY: Duration = secs(45);
+/// How long any of these may leave nobody active.
+const PROMPTLY: Duration = secs(15);
 
 #[track_caller]
 fn assert_succeeded_promptly(t: &Scenario, what: &str, term: &Term) {
@@ -85,6 +85,7 @@ fn a_lease_that_is_restored_into_another_namespace_is_free_there() {
     copy.create("lease", &exported(&t, "lease/restored"));
     let began = now();
     let term = copy.start(&app);
+    t.report("a restored namespace: its app ran after", term.start - began);
     assert!(term.start - began < PROMPTLY && term.token > original.token);
     t.assert_undisturbed(&original, Duration::ZERO);
 }
@@ -138,4 +139,30 @@ fn a_write_that_hangs_is_named_in_the_status() {
     let message = t.wait_reason("hung", "Blocked", "WriteRefused");
     assert!(message.contains("pod hung-") && message.contains("no answer"), "{message}");
     wait_for("the status to name the holder", || t.status("hung")["activePod"].is_string());
+}
+
+#[test]
+fn the_controller_follows_a_restored_etcd() {
+    let t = Scenario::exclusive();
+    let term = t.start(&App::gate("kept").replicas(1));
+    t.harness("etcd-save").success();
+    // The watches get so far ahead that the restored etcd will not catch up with them during the test.
+    (0..400).for_each(|count| t.annotate("serviceaccount/default", "test/count", &count.to_string()));
+    t.patch("sw/kept", json!({"spec": {"leaseDuration": "11s"}}));
+    wait_for("the newer spec", || t.record("kept")["timings"]["leaseDurationMs"] == 11_000);
+
+    t.restore_etcd();
+    let back = now();
+    let generation =
+        t.patch("sw/kept", json!({"spec": {"leaseDuration": "12s"}}))["metadata"]["generation"].take();
+    wait_up_to(PROMPTLY, "the controller to act on a change", || {
+        t.status("kept")["observedGeneration"] == generation
+            && t.record("kept")["timings"]["leaseDurationMs"] == 12_000
+    });
+    t.report("from a restored etcd to the controller's next write", now() - back);
+    wait_up_to(PROMPTLY, "the app to be active", || {
+        let current = t.journal("kept").current();
+        current.is_some_and(|current| current.pod == term.pod)
+            && t.status("kept")["activePod"] == term.pod.as_str()
+    });
 }

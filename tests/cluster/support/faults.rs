@@ -95,6 +95,13 @@ impl Scenario {
         self.undo_now(API_START);
     }
 
+    /// Takes the cluster back to its last `etcd-save`, and returns once the API server is ready.
+    #[track_caller]
+    pub fn restore_etcd(&self) {
+        self.nodes().iter().for_each(|node| self.isolating(node));
+        self.harness("etcd-restore").success();
+    }
+
     /// Undoes every fault. In an exclusive scenario it also uncordons and untaints the nodes, brings the
     /// operator back and waits until all is well.
     pub fn restore(&self) {

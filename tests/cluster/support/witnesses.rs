@@ -2,15 +2,17 @@
 
 use std::net::{IpAddr, UdpSocket};
 
-use super::{App, Pod, Scenario, Term, wait_for};
+use super::{App, Pod, Scenario, Term, Value, wait_for};
 
 impl Scenario {
-    /// Waits until the Lease lists this many witnesses.
+    /// Waits until the Lease lists this many witnesses, not counting the operator.
     #[track_caller]
     pub fn wait_witnesses(&self, app: &App, count: usize) {
+        let operators: Vec<_> = self.operator_pods().into_iter().map(|pod| Value::from(pod.uid)).collect();
         wait_for(&format!("{count} witnesses of {}", app.name), || {
             let record = self.record(&app.name);
-            let listed = record["terms"]["witnesses"].as_array().map_or(0, Vec::len);
+            let listed = record["terms"]["witnesses"].as_array().into_iter().flatten();
+            let listed = listed.filter(|uid| !operators.contains(uid)).count();
             record["holder"]["held"].is_object() && listed == count
         });
     }
