@@ -12,7 +12,14 @@ spec:
     # Heartbeats. A Gate standby also relays the app's TCP ports to the holder: list those in both directions.
     - from: [{podSelector: *pods}]
       ports: [{protocol: UDP, port: 9747}]
+    # The operator is the witness of a lone pod, and checks that its node answers.
+    - from: &operator
+        - namespaceSelector:
+            matchLabels: {kubernetes.io/metadata.name: singleton-system}
+      ports: [{protocol: UDP, port: 9747}, {protocol: TCP, port: 9747}]
   egress:
+    - to: *operator
+      ports: [{protocol: UDP, port: 9747}]
     - to: [{podSelector: *pods}]
       ports: [{protocol: UDP, port: 9747}]
     # The API server. To narrow this, see `kubectl get endpointslice kubernetes -n default`.
