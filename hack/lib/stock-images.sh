@@ -37,6 +37,18 @@ CONF
   CONFIG='{"Cmd": ["redis-server", "--protected-mode", "no", "--save", ""]}' \
     pack_image "$out/redis.tar" docker.io/library/redis:stock "$root/redis" 999
 
+  # Python with its standard library, for a server that is slow to start.
+  install_debs python3
+  local library
+  library=$(/usr/bin/python3 -c 'import os; print(os.path.dirname(os.__file__))')
+  add_busybox "$root/python"
+  add_program "$root/python" /usr/bin/python3
+  tar -c -C / --exclude={test,config-*,idlelib,lib2to3,ensurepip,pydoc_data,distutils,unittest} "${library#/}" |
+    tar -x -C "$root/python"
+  # The image's files have no dates, so the compiled modules must not depend on them.
+  /usr/bin/python3 -m compileall -q -f --invalidation-mode unchecked-hash -s "$root/python" -p / "$root/python$library"/{*.py,email,http,re,urllib,collections,encodings,html}
+  pack_image "$out/python.tar" docker.io/library/python:stock "$root/python" "" python3
+
   install -D "$2" "$root/app/test-app"
   # shellcheck disable=SC2016 # for the kubelet to leave alone
   CONFIG='{"Cmd": ["cmd"], "StopSignal": "SIGUSR1"}' \

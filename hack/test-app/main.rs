@@ -16,7 +16,7 @@
 //! ```
 //!
 //! `TEST_JOURNAL` names the journal. Files beside it steer a pod: `POD.unready`, `POD.unlive`, and
-//! `POD.exit`, which holds a code to exit with.
+//! `POD.exit`, which holds a code to exit with. A pod with the annotation `test/broken` exits as it starts.
 
 mod http;
 mod journal;
@@ -108,6 +108,10 @@ fn run(journal: &'static Journal, args: &[String]) {
     }
     journal.write(token_from_env(), &format!("boot {}", args.join(" ")));
     let mut term = options.granted_token().map(|token| journal.begin(token));
+    if fs::read_to_string("/pod/annotations").is_ok_and(|annotations| annotations.contains("test/broken=")) {
+        journal.write(journal.token(), "exit 3");
+        exit(3);
+    }
     if options.fork {
         fork_detached(term.as_ref());
     }

@@ -18,6 +18,8 @@ use crate::process::{self, Child, Tree};
 pub const RELEASE_WAIT: Duration = Duration::from_secs(2);
 /// The least time that an app gets to stop, as under the kubelet.
 pub const MINIMUM_GRACE: Duration = Duration::from_secs(2);
+/// How long before the kubelet would kill it an agent gives up, to have the time to release the Lease.
+pub const EXIT_MARGIN: Duration = Duration::from_millis(500);
 /// How long an app may take to boot where no startup probe says, before it is judged like any other.
 pub const BOOT_WAIT: Duration = Duration::from_secs(300);
 pub const KILLED: u8 = 128 + libc::SIGKILL as u8;
@@ -71,6 +73,11 @@ impl App {
         tokio::time::timeout(KILL_WAIT, self.tree.emptied()).await.context(
             "the app outlived SIGKILL, so the container ends; if it changes user, add the capability KILL",
         )
+    }
+
+    /// How long the agent has from the kubelet's signal.
+    pub fn time_to_exit(&self) -> Duration {
+        self.grace.max(MINIMUM_GRACE) - EXIT_MARGIN
     }
 
     pub fn stops_on(&self, signal: c_int) -> bool {

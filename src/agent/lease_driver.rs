@@ -105,7 +105,10 @@ impl LeaseDriver {
         };
         self.tree.set_deadline(grant.map(|grant| grant.fence_at.0))?;
         let session = &self.session;
+        let mut peers = self.status.borrow().peers.clone();
+        session.record().inspect(|record| peers.follow(record, &session.me().uid));
         let status = LeaseStatus {
+            peers,
             term: grant.map(|grant| TermStatus {
                 token: grant.token,
                 stage: stage(now, grant, ending),

@@ -5,6 +5,7 @@ use std::time::Duration;
 use serde::Serialize;
 use tokio::sync::{mpsc, oneshot, watch};
 
+use super::peers::Peers;
 use crate::api::note::AgentNote;
 use crate::lease::{Member, Reason};
 
@@ -14,6 +15,7 @@ pub struct LeaseStatus {
     pub term: Option<TermStatus>,
     /// The other pod that holds the Lease, as last seen.
     pub holder: Option<Member>,
+    pub peers: Peers,
     /// Whether the Lease has ever been found.
     pub has_seen_record: bool,
     /// After [`LeaseHandle::leave`]: the Lease no longer depends on this pod.

@@ -13,6 +13,7 @@ mod lease_handle;
 mod local_api;
 mod metrics;
 mod notify;
+mod peers;
 mod primitives_api;
 mod probes;
 mod refusal;

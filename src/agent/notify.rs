@@ -18,7 +18,7 @@ use super::local_api::{Call, Calls};
 use crate::api::injection::{self, DIRECTORY};
 use crate::api::names::{ACTIVE, DEMOTING, STANDBY};
 use crate::lease::Reason;
-use crate::process::{self, Child, Signals};
+use crate::process::{self, Child, Sender, Signals};
 
 /// A promotion can come before the app is up, so a failing onPromote is tried again for a while.
 const PROMOTE_WAIT: Duration = Duration::from_secs(30);
@@ -78,7 +78,8 @@ pub async fn run(
 impl Notify<'_> {
     async fn pass_signals(&self, mut signals: Signals) -> ! {
         while let Some(signal) = signals.recv().await {
-            if self.app.stops_on(signal.number) {
+            // What a hook sends to PID 1 is meant for the app alone.
+            if self.app.stops_on(signal.number) && signal.sender != Sender::Inside {
                 self.terminating.set(true);
                 self.lease.leave(Reason::Terminated);
                 if !self.hooks.on_demote.is_empty() {
@@ -112,7 +113,8 @@ impl Notify<'_> {
             };
             let patience = async {
                 self.lease.reached(Stage::Draining).await;
-                sleep(self.app.grace.max(MINIMUM_GRACE)).await;
+                let grace = self.app.grace.max(MINIMUM_GRACE);
+                sleep(if self.terminating.get() { self.app.time_to_exit() } else { grace }).await;
             };
             tokio::select! {
                 biased;

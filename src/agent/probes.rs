@@ -1,7 +1,7 @@
-//! A Gate agent's answers to the kubelet's probes.
+//! A gated app's probes, and the agent's answers to the kubelet's.
 //!
-//! A standby passes both. In the active pod each request runs the app's own probe, so the kubelet's periods
-//! and thresholds still apply. Delays and the startup probe count from the promotion.
+//! The agent runs the startup and readiness probes by itself, counting from the promotion, and the kubelet
+//! asks it for the verdict every second. The liveness probe runs whenever the kubelet asks.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -11,24 +11,26 @@ use axum::routing::get;
 use futures::FutureExt;
 use futures::future::BoxFuture;
 use http::StatusCode;
-use k8s_openapi::api::core::v1::Probe;
+use k8s_openapi::api::core::v1::{Probe, TCPSocketAction};
+use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 use tokio::sync::{Mutex, watch};
-use tokio::time::{Instant, MissedTickBehavior, interval_at, sleep, sleep_until};
+use tokio::time::{Instant, sleep, sleep_until, timeout};
 use tracing::warn;
 
-use super::actions::{ActionError, Actions, seconds};
+use super::actions::{ActionError, Actions};
 use super::lease_handle::LeaseHandle;
 use crate::api::injection::Gate;
+use crate::api::probe_times::{LISTEN_WAIT, ProbeTimes};
 
-/// The API server's defaults, for a manifest that was injected offline.
-const DEFAULT_PERIOD_SECONDS: i32 = 10;
-const DEFAULT_FAILURE_THRESHOLD: i32 = 3;
-const FIRST_TRY: Duration = Duration::from_millis(50);
-const SLOWEST_TRY: Duration = Duration::from_secs(2);
+/// While the app starts, clients are waiting, so it is probed this often at first and less often later.
+const QUICKEST_TRY: Duration = Duration::from_millis(20);
+const SLOWEST_TRY: Duration = Duration::from_secs(1);
+/// How long an app without a probe must stay up to prove its revision.
+const PROOF_TIME: Duration = Duration::from_secs(3);
 
 /// The probes of one container. Clones share their state.
 ///
-/// For each term, call [`started`](Self::started), then [`allowance`](Self::allowance) once postStart is over,
+/// For each term, call [`started`](Self::started), then [`run`](Self::run) once postStart is over,
 /// [`stopping`](Self::stopping) before preStop, and [`stopped`](Self::stopped).
 #[derive(Clone)]
 pub struct Probes(Arc<Shared>);
@@ -37,31 +39,22 @@ type Run = Box<dyn Fn(Probe) -> BoxFuture<'static, Result<(), ActionError>> + Se
 
 struct Shared {
     run: Run,
-    startup: Option<Probe>,
-    readiness: Check,
-    liveness: Check,
-    app: watch::Sender<Option<Started>>,
+    settings: Gate,
+    /// When the latest liveness probe ended, and how. Locked during a run.
+    liveness: Mutex<Option<(Instant, Result<(), ActionError>)>>,
+    app: watch::Sender<Option<AppHealth>>,
 }
 
-#[derive(Clone, Copy)]
-struct Started {
+#[derive(Clone, Debug, PartialEq)]
+pub struct AppHealth {
     since: Instant,
     passed_startup: bool,
+    pub has_been_ready: bool,
+    pub is_ready: bool,
+    pub is_live: bool,
     stopping: bool,
-}
-
-struct Check {
-    name: &'static str,
-    probe: Option<Probe>,
-    /// Locked during a run.
-    last: Mutex<Option<Finished>>,
-}
-
-struct Finished {
-    at: Instant,
-    result: Result<(), ActionError>,
-    /// The latest conclusive verdict of this term.
-    passed: bool,
+    /// The latest failure of a startup or readiness probe, until the app is ready.
+    pub problem: Option<String>,
 }
 
 impl Probes {
@@ -76,29 +69,27 @@ impl Probes {
     }
 
     fn with(gate: &Gate, run: Run) -> Self {
-        let check =
-            |name, probe: &Option<Probe>| Check { name, probe: probe.clone(), last: Mutex::new(None) };
-        Self(Arc::new(Shared {
-            run,
-            startup: gate.startup.clone(),
-            readiness: check("readiness", &gate.readiness),
-            liveness: check("liveness", &gate.liveness),
-            app: watch::Sender::new(None),
-        }))
+        let (liveness, app) = (Mutex::new(None), watch::Sender::new(None));
+        Self(Arc::new(Shared { run, settings: gate.clone(), liveness, app }))
     }
 
     /// The app's process has just been started.
     pub fn started(&self) {
-        self.0.app.send_replace(Some(Started {
+        self.0.app.send_replace(Some(AppHealth {
             since: Instant::now(),
             passed_startup: false,
+            has_been_ready: false,
+            is_ready: false,
+            is_live: true,
             stopping: false,
+            problem: None,
         }));
     }
 
-    /// The app is being stopped, so liveness no longer applies.
+    /// The app is being stopped, so it is not judged any more. The pod stays in its Services, to hold new
+    /// connections for the successor.
     pub fn stopping(&self) {
-        self.0.app.send_modify(|app| app.iter_mut().for_each(|app| app.stopping = true));
+        self.update(|app| app.stopping = true);
     }
 
     /// The pod is a standby again. Probes in progress are abandoned.
@@ -106,138 +97,172 @@ impl Probes {
         self.0.app.send_replace(None);
     }
 
-    /// Runs the startup probe, and resolves when the app has passed it and readiness's initial delay is over.
-    /// An error means that the kubelet would now restart the container. Drop the future when the app stops.
-    pub async fn allowance(&self) -> Result<(), ActionError> {
-        let Some(Started { since, .. }) = *self.0.app.borrow() else { return Ok(()) };
-        if let Some(startup) = &self.0.startup {
-            self.await_startup(startup, since).await?;
-        }
-        self.0.app.send_modify(|app| {
-            app.iter_mut().filter(|app| app.since == since).for_each(|app| app.passed_startup = true);
-        });
-        if let Some(readiness) = &self.0.readiness.probe {
-            sleep_until(since + initial_delay(readiness)).await;
-        }
-        Ok(())
+    pub fn health(&self) -> watch::Receiver<Option<AppHealth>> {
+        self.0.app.subscribe()
     }
 
-    /// Resolves once the app has passed its readiness probe, and the kubelet has had the time to see that.
-    pub async fn first_readiness(&self) {
-        let Some(probe) = &self.0.readiness.probe else { return };
-        for pause in std::iter::successors(Some(FIRST_TRY), |pause| Some(SLOWEST_TRY.min(*pause * 2))) {
-            sleep(pause).await;
-            if (self.0.run)(probe.clone()).await.is_ok() {
-                break;
+    /// Follows the app's readiness until it is stopping. It resolves only if the startup probe has failed,
+    /// when the kubelet would restart the container.
+    pub async fn run(&self, is_on_trial: bool) -> ActionError {
+        let mut health = self.health();
+        tokio::select! {
+            biased;
+            _ = health.wait_for(|app| app.as_ref().is_none_or(|app| app.stopping)).map(drop) => {}
+            Err(failure) = self.follow(is_on_trial) => return failure,
+        }
+        std::future::pending().await
+    }
+
+    async fn follow(&self, is_on_trial: bool) -> Result<(), ActionError> {
+        let Some(since) = self.0.app.borrow().as_ref().map(|app| app.since) else { return Ok(()) };
+        let Gate { startup, readiness, .. } = &self.0.settings;
+        if let Some(probe) = startup {
+            let times = ProbeTimes::of(probe);
+            sleep_until(since + times.initial_delay).await;
+            self.first_success("startup", probe, Some(since + times.allowance())).await?;
+        }
+        self.update(|app| app.passed_startup = true);
+        let Some(probe) = readiness else {
+            if startup.is_none() {
+                let _ = timeout(LISTEN_WAIT, self.first_listener()).await;
+                if is_on_trial {
+                    sleep_until(since + PROOF_TIME).await;
+                }
+            }
+            self.set_ready(true);
+            return Ok(());
+        };
+
+        let times = ProbeTimes::of(probe);
+        sleep_until(since + times.initial_delay).await;
+        self.first_success("readiness", probe, None).await?;
+        let (mut passed, mut streak) = (true, 1_u32);
+        loop {
+            if streak >= if passed { times.successes } else { times.failures } {
+                self.set_ready(passed);
+            }
+            sleep(times.period).await;
+            match self.attempt("readiness", probe).await {
+                Err(ActionError::Inconclusive(_)) => {}
+                result if result.is_ok() == passed => streak = streak.saturating_add(1),
+                result => (passed, streak) = (result.is_ok(), 1),
             }
         }
-        sleep(period(probe).saturating_mul(positive(probe.success_threshold, 1).unsigned_abs())).await;
+    }
+
+    /// Fails if the probe does so at or after `limit`.
+    async fn first_success(
+        &self,
+        name: &str,
+        probe: &Probe,
+        limit: Option<Instant>,
+    ) -> Result<(), ActionError> {
+        let began = Instant::now();
+        loop {
+            let tried = Instant::now();
+            match self.attempt(name, probe).await {
+                Err(ActionError::Failed(_)) if limit.is_none_or(|limit| tried < limit) => {}
+                Err(ActionError::Inconclusive(_)) => {}
+                verdict => return verdict,
+            }
+            // A costly probe must leave the processor to the app.
+            sleep(retry_pause(began).max(tried.elapsed() * 4).min(ProbeTimes::of(probe).period)).await;
+        }
+    }
+
+    async fn first_listener(&self) {
+        let (began, ports) = (Instant::now(), &self.0.settings.forward_ports);
+        for &port in ports.iter().cycle() {
+            let tcp = TCPSocketAction { host: None, port: IntOrString::Int(port.into()) };
+            if (self.0.run)(Probe { tcp_socket: Some(tcp), ..Probe::default() }).await.is_ok() {
+                return;
+            } else if Some(&port) == ports.last() {
+                sleep(retry_pause(began)).await;
+            }
+        }
+    }
+
+    async fn attempt(&self, name: &str, probe: &Probe) -> Result<(), ActionError> {
+        let result = (self.0.run)(probe.clone()).await;
+        let problem = result.as_ref().err().map(|cause| format!("the {name} probe failed: {cause}"));
+        self.update(|app| {
+            if let (None, Some(problem)) = (&app.problem, &problem) {
+                warn!("{problem}");
+            }
+            app.problem = problem;
+        });
+        result
+    }
+
+    fn set_ready(&self, is_ready: bool) {
+        self.update(|app| (app.is_ready, app.has_been_ready) = (is_ready, app.has_been_ready || is_ready));
+    }
+
+    fn update(&self, change: impl FnOnce(&mut AppHealth)) {
+        self.0.app.send_if_modified(|app| {
+            let before = app.clone();
+            app.as_mut().map(change);
+            *app != before
+        });
     }
 
     /// Serves the kubelet's probes. Reasons go to the log, as they can hold secrets.
     pub fn router(&self, lease: &LeaseHandle) -> Router {
         let status = |passed| if passed { StatusCode::OK } else { StatusCode::SERVICE_UNAVAILABLE };
-        let (readiness, liveness, lease) = (self.clone(), self.clone(), lease.status.clone());
+        let (readiness, liveness) = (self.clone(), self.clone());
+        let (lease, standby) = (lease.status.clone(), lease.status.clone());
+        let is_ready = move || readiness.is_ready().unwrap_or(standby.borrow().peers.may_be_ready);
         Router::new()
             .route("/probe/lease", get(move || std::future::ready(status(lease.borrow().has_seen_record))))
-            .route("/probe/readiness", get(move || async move { status(readiness.is_ready().await) }))
+            .route("/probe/readiness", get(move || std::future::ready(status(is_ready()))))
             .route("/probe/liveness", get(move || async move { status(liveness.is_live().await) }))
     }
 
-    async fn is_ready(&self) -> bool {
-        let Some(app) = *self.0.app.borrow() else { return true };
-        let Some(probe) = &self.0.readiness.probe else { return true };
-        if !app.is_due(probe) {
-            return false;
-        }
-        let verdict = self.check(&self.0.readiness, probe, app, |now| now.since == app.since).await;
-        verdict.is_none_or(|(_, passed)| passed)
+    /// `None` in a standby.
+    fn is_ready(&self) -> Option<bool> {
+        self.0.app.borrow().as_ref().map(|app| app.is_ready)
     }
 
     async fn is_live(&self) -> bool {
-        let Some(app) = *self.0.app.borrow() else { return true };
-        let Some(probe) = self.0.liveness.probe.as_ref().filter(|probe| app.is_due(probe)) else {
+        let (Some(app), Some(probe)) = (self.0.app.borrow().clone(), &self.0.settings.liveness) else {
             return true;
         };
-        let verdict = self.check(&self.0.liveness, probe, app, |now| now.since == app.since && !now.stopping);
-        !matches!(verdict.await, Some((Err(ActionError::Failed(_)), _)))
-    }
-
-    /// A probe's result and the latest conclusive verdict, or nothing once the probe no longer `applies`.
-    async fn check(
-        &self,
-        check: &Check,
-        probe: &Probe,
-        app: Started,
-        applies: impl Fn(Started) -> bool,
-    ) -> Option<(Result<(), ActionError>, bool)> {
+        if !app.passed_startup || app.since.elapsed() < ProbeTimes::of(probe).initial_delay {
+            return true;
+        }
         let asked = Instant::now();
         let run = async {
-            let mut guard = check.last.lock().await;
-            let last = guard.as_ref().filter(|last| last.at > app.since);
+            let mut last = self.0.liveness.lock().await;
             // Those who asked during a run share its result.
-            if let Some(last) = last.filter(|last| last.at > asked) {
-                return (last.result.clone(), last.passed);
+            if let Some((_, result)) = last.as_ref().filter(|(at, _)| *at > asked) {
+                return result.clone();
             }
             let result = (self.0.run)(probe.clone()).await;
-            let passed = match &result {
-                Err(ActionError::Inconclusive(_)) => last.is_some_and(|last| last.passed),
-                conclusive => conclusive.is_ok(),
-            };
-            if let Err(reason) = &result
-                && last.is_none_or(|last| last.result.is_ok())
+            if let Err(cause) = &result
+                && last.as_ref().is_none_or(|(at, last)| *at < app.since || last.is_ok())
             {
-                warn!(%reason, "the {} probe did not pass", check.name);
+                warn!("the liveness probe failed: {cause}");
             }
-            *guard = Some(Finished { at: Instant::now(), result: result.clone(), passed });
-            (result, passed)
+            last.insert((Instant::now(), result)).1.clone()
         };
-        let mut changes = self.0.app.subscribe();
+        let mut health = self.health();
+        let is_over =
+            |now: &Option<AppHealth>| now.as_ref().is_none_or(|now| now.since != app.since || now.stopping);
         tokio::select! {
             biased;
-            _ = changes.wait_for(|now| !now.is_some_and(&applies)).map(drop) => None,
-            verdict = run => Some(verdict),
-        }
-    }
-
-    async fn await_startup(&self, probe: &Probe, since: Instant) -> Result<(), ActionError> {
-        let mut ticks = interval_at(since + initial_delay(probe), period(probe));
-        ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
-        // The first try comes at once, so it is not counted: the app is owed threshold × period.
-        let mut spare = positive(probe.failure_threshold, DEFAULT_FAILURE_THRESHOLD);
-        let mut warned = false;
-        loop {
-            ticks.tick().await;
-            match (self.0.run)(probe.clone()).await {
-                Ok(()) => return Ok(()),
-                Err(ActionError::Inconclusive(reason)) if !warned => {
-                    warned = true;
-                    warn!(reason, "the startup probe cannot run");
-                }
-                Err(ActionError::Inconclusive(_)) => {}
-                Err(failure) if spare == 0 => return Err(failure),
-                Err(_) => spare -= 1,
+            _ = health.wait_for(is_over).map(drop) => true,
+            result = run => {
+                let is_live = !matches!(result, Err(ActionError::Failed(_)));
+                self.update(|app| app.is_live = is_live);
+                is_live
             }
         }
     }
 }
 
-impl Started {
-    fn is_due(self, probe: &Probe) -> bool {
-        self.passed_startup && self.since.elapsed() >= initial_delay(probe)
-    }
-}
-
-fn positive(value: Option<i32>, default: i32) -> i32 {
-    value.filter(|&value| value > 0).unwrap_or(default)
-}
-
-fn period(probe: &Probe) -> Duration {
-    seconds(positive(probe.period_seconds, DEFAULT_PERIOD_SECONDS))
-}
-
-fn initial_delay(probe: &Probe) -> Duration {
-    seconds(probe.initial_delay_seconds.unwrap_or(0))
+/// A fiftieth of the time so far, which is then the most that probing adds to the start.
+fn retry_pause(began: Instant) -> Duration {
+    (began.elapsed() / 50).clamp(QUICKEST_TRY, SLOWEST_TRY)
 }
 
 #[cfg(test)]

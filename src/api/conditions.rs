@@ -11,6 +11,8 @@ pub const PROGRESSING: &str = "Progressing";
 pub const BLOCKED: &str = "Blocked";
 /// The Service in `spec.service` follows the active pod.
 pub const SERVICE_ROUTED: &str = "ServiceRouted";
+/// A Gate rollout will not go on by itself. The condition is absent otherwise.
+pub const ROLLOUT_STALLED: &str = "RolloutStalled";
 
 /// Why a condition has its status. The variant's name is the condition's `reason`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -27,12 +29,18 @@ pub enum Reason {
     Electing,
     /// `spec.suspend` is set.
     Suspended,
+    /// The holder goes on serving while its successor is made ready for a handoff.
+    Preparing,
     /// The holder was asked to stop, or is terminating.
     Demoting,
     /// Nothing is moving or blocked.
     Settled,
     /// The last request for a handoff could not be met, and was dropped.
     HandoffRefused,
+    /// The app of a new revision exited, or was not ready in time.
+    RevisionFailed,
+    /// Another container keeps a standby from being Ready.
+    StandbyUnready,
     /// The old holder may still be running.
     AwaitingProof,
     /// The holder fell silent with its node, and no standby has taken over.
@@ -94,6 +102,14 @@ pub struct Setter<'a> {
 }
 
 impl Setter<'_> {
+    /// For a condition that is absent where there is nothing to say.
+    pub fn set_if_any(&mut self, kind: &str, finding: Option<Finding>, holds: impl Fn(Reason) -> bool) {
+        match finding {
+            Some(finding) => self.set(kind, holds(finding.reason), finding),
+            None => self.conditions.retain(|condition| condition.type_ != kind),
+        }
+    }
+
     /// The transition time moves only when the status does.
     pub fn set(&mut self, kind: &str, holds: bool, finding: Finding) {
         let mut condition = Condition {

@@ -70,6 +70,9 @@ pub struct Gate {
     /// Whether exit code 0 would count as the work being done, as in a Job.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub completes: bool,
+    /// Whether the pod's readiness follows the controller's advice. One injected by release 0.1.0 does not.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub follows_advice: bool,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub startup: Option<Probe>,
     #[serde(skip_serializing_if = "Option::is_none")]

@@ -19,6 +19,8 @@ pub const HOLDER: &str = "singleton.rs/holder";
 pub const MANAGED_BY: &str = "singleton.rs/managed-by";
 /// Pod annotation that a Label workload sets to its token, once it has stopped acting as the active pod.
 pub const RELEASED: &str = "singleton.rs/released";
+/// Pod annotation: the restart count of the Gate container that has run the app.
+pub const USED: &str = "singleton.rs/used";
 /// Pod annotation that makes a ReplicaSet remove the active pod last.
 pub const DELETION_COST: &str = "controller.kubernetes.io/pod-deletion-cost";
 

@@ -50,6 +50,7 @@ const DEFAULT_OUTAGE_TOLERANCE: Duration = Duration::from_secs(300);
     validation = only_in("failoverTime", &["Gate", "Notify"]),
     validation = only_in("outageTolerance", &["Gate", "Notify"]),
     validation = only_in("forwardPorts", &["Gate"]),
+    validation = only_in("startTimeout", &["Gate"]),
     validation = only_in("hooks", &["Notify"]),
     validation = only_in("fencing", &["Label"])
 )]
@@ -122,6 +123,13 @@ pub struct SingletonWorkloadSpec {
         extend("x-kubernetes-list-type" = "set", "items" = {"type": "integer", "minimum": 1, "maximum": 65535})
     )]
     pub forward_ports: Option<Vec<u16>>,
+
+    /// Gate: how long a new revision's app may take to become ready, before the role goes back to the old one.
+    /// From 1s to 24h. Default: what the app's startup or liveness probe allows, or else 1m.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(length(max = 32))]
+    #[x_kube(validation = between("startTimeout", "1s", "24h"))]
+    pub start_timeout: Option<GoDuration>,
 
     /// Notify: commands that the agent runs in the container when the role changes.
     /// Applies to pods created from now on.
@@ -197,6 +205,7 @@ impl SingletonWorkloadSpec {
             failover_time: None,
             outage_tolerance: None,
             forward_ports: None,
+            start_timeout: None,
             hooks: None,
             fencing: None,
         }

@@ -50,6 +50,10 @@ pub struct SingletonWorkloadStatus {
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 64))]
     pub lost_nodes: Vec<String>,
+    /// Gate: the revisions of the pod template that have been tried, while they have pods. At most 32.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 32))]
+    pub revisions: Vec<RevisionStatus>,
     /// The latest changes of the active pod, newest first. At most 5.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 5))]
@@ -58,7 +62,8 @@ pub struct SingletonWorkloadStatus {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub lease: Option<LeaseStatus>,
     /// Ready: a pod is active and Ready. Progressing: the role is moving. Blocked: it cannot move
-    /// without help. ServiceRouted: spec.service follows the active pod.
+    /// without help. ServiceRouted: spec.service follows the active pod. RolloutStalled: a rollout
+    /// will not go on by itself.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 16), extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["type"]))]
     pub conditions: Vec<Condition>,
@@ -85,6 +90,39 @@ pub struct Handoff {
     pub gap: Option<GoDuration>,
 }
 
+/// What is known of one revision of the pod template.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct RevisionStatus {
+    /// The pods' label pod-template-hash or controller-revision-hash.
+    pub name: String,
+    /// Trial: one of its pods is being given the role. Proven: its app has been active and ready. Failed: its
+    /// app exited or ran out of time.
+    pub state: RevisionState,
+    /// When it entered that state.
+    pub since: Time,
+    /// The pod that was tried.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub pod: Option<String>,
+    /// The token of the term before the trial.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(with = "Option<i64>", range(min = 0))]
+    pub after_token: Option<u64>,
+    /// How the trial ended, such as the app's exit code.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub exit: Option<String>,
+    /// What the app's probe said.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub problem: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub enum RevisionState {
+    Trial,
+    Proven,
+    Failed,
+}
+
 /// What the controller must know about a Lease that has gone missing.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
@@ -97,6 +135,7 @@ pub struct LeaseStatus {
 
 impl SingletonWorkloadStatus {
     pub const MAX_LINE: usize = 64;
+    pub const MAX_REVISIONS: usize = 32;
     pub const MAX_HANDOFFS: usize = 5;
 
     pub fn condition(&self, kind: &str) -> Option<&Condition> {

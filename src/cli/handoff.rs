@@ -155,12 +155,19 @@ impl Handoff<'_> {
                 .and_then(|handoff| handoff.gap);
             let gap = gap.map(|gap| format!(", after a gap of {gap}")).unwrap_or_default();
             progress.show(format!("pod {pod} is active with token {token}{gap}"));
+            if let Some(ready) = status.condition(READY).filter(|ready| ready.status != "True") {
+                progress.show(ready.message.clone());
+                return Ok(false);
+            }
             return match self.to.filter(|to| to != pod) {
                 Some(to) => bail!("pod {pod} took over, and not {to}"),
                 None if self.from == Some(pod) && !self.force => {
                     bail!("pod {pod} is active again: the handoff was called off, or no standby took over")
                 }
-                None => Ok(true),
+                None => {
+                    progress.show(format!("pod {pod} is ready"));
+                    Ok(true)
+                }
             };
         }
         if let Some(step) = status.holding(PROGRESSING) {

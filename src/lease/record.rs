@@ -47,6 +47,9 @@ pub struct Record {
     /// Whatever the holder wants to store together with its claim, renewal or release.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub note: Option<serde_json::Value>,
+    /// Whatever else the controller has to tell the members. The protocol only carries it along.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub advice: Option<serde_json::Value>,
     /// How the previous term ended.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub last: Option<Handover>,
@@ -180,6 +183,7 @@ impl Record {
             step_down: None,
             timings,
             note: None,
+            advice: None,
             last: None,
             acquired_at: 0,
             renewed_at: 0,

@@ -1,6 +1,6 @@
 //! The small parent that outlives the worker.
 
-use std::io::{self, BufReader, PipeReader, Read};
+use std::io::{self, PipeReader, PipeWriter, Read, Write};
 use std::os::unix::net::UnixStream;
 use std::os::unix::process::ExitStatusExt;
 use std::process::{self, ExitStatus};
@@ -9,7 +9,7 @@ use nix::sys::signal::SigSet;
 use nix::unistd::{ForkResult, Pid, fork};
 
 use super::descendants::{self, Reaped};
-use super::signals::{self, Signal};
+use super::signals::{self, JOB_CONTROL, Sender, Signal};
 use super::{exit_code, os};
 
 /// Proof that this process is the child of an [`init`]. [`Tree::start`](super::Tree::start) takes it.
@@ -38,16 +38,21 @@ pub fn init(if_killed: Option<u8>) -> io::Result<Worker> {
     };
     let (parent_end, lifeline) = UnixStream::pair()?;
     os::wake_on_close(&parent_end)?;
+    // The parent writes here too, as sending a signal again would hide who sent it first.
+    let (workers_signals, to_worker) = signals::pipe()?;
 
     // SAFETY: there is no other thread, so the child inherits no held lock.
     let ForkResult::Parent { child: worker } = (unsafe { fork() })? else {
         drop(parent_end);
         os::adopt_orphans()?;
         os::wake_on_close(&lifeline)?;
-        return Ok(Worker { signals: signals::catch(nohup)?, lifeline });
+        signals::catch(to_worker, &[], nohup)?;
+        return Ok(Worker { signals: workers_signals, lifeline });
     };
-    drop(lifeline);
-    let status = relay_until_exit(worker, signals::catch(nohup)?)?;
+    drop((lifeline, workers_signals));
+    let (received, writer) = signals::pipe()?;
+    signals::catch(writer, if is_pid_1 { &JOB_CONTROL } else { &[] }, nohup)?;
+    let status = relay_until_exit(worker, received, to_worker)?;
     // When PID 1 exits, the kernel kills the rest.
     while !is_pid_1 && descendants::has_children() && descendants::kill_below(Pid::this(), &inherited) {
         descendants::reap(0);
@@ -56,11 +61,18 @@ pub fn init(if_killed: Option<u8>) -> io::Result<Worker> {
     process::exit(status.signal().and(if_killed).unwrap_or(exit_code(status)).into())
 }
 
-fn relay_until_exit(worker: Pid, received: PipeReader) -> io::Result<ExitStatus> {
-    for byte in BufReader::with_capacity(64, received).bytes() {
-        let signal = Signal::from(byte?);
-        if signal.number != libc::SIGCHLD && !signal.from_terminal {
-            signals::send(worker, signal.number);
+fn relay_until_exit(
+    worker: Pid,
+    mut received: PipeReader,
+    mut to_worker: PipeWriter,
+) -> io::Result<ExitStatus> {
+    let mut bytes = [0; Signal::LEN];
+    loop {
+        received.read_exact(&mut bytes)?;
+        let signal = Signal::decode(bytes);
+        if signal.number != libc::SIGCHLD && signal.sender != Sender::Terminal {
+            // The worker has ended, or has a backlog.
+            let _ = to_worker.write(&bytes);
         }
         while let Reaped::Child(pid, status) = descendants::reap(libc::WNOHANG) {
             if pid == worker {
@@ -68,5 +80,4 @@ fn relay_until_exit(worker: Pid, received: PipeReader) -> io::Result<ExitStatus>
             }
         }
     }
-    Err(io::ErrorKind::UnexpectedEof.into())
 }

@@ -11,6 +11,7 @@ use nix::sys::signal::Signal;
 use nix::unistd::Pid;
 
 pub use super::fence::Fence;
+pub use super::sockets::{is_listener, share_listeners};
 
 /// Orphans are adopted by the main thread. The children of other threads belong to libraries that wait for
 /// them, such as a kubeconfig's credential plugin.
@@ -60,6 +61,16 @@ pub fn realtime_signals() -> impl Iterator<Item = c_int> {
 
 pub fn sent_by_kernel(info: &libc::siginfo_t) -> bool {
     info.si_code == libc::SI_KERNEL
+}
+
+/// Whether the process catches or blocks the signal.
+pub fn handles(pid: Pid, signal: c_int) -> bool {
+    let status = fs::read_to_string(format!("/proc/{pid}/status")).unwrap_or_default();
+    let masks =
+        status.lines().filter_map(|line| line.strip_prefix("SigCgt:").or(line.strip_prefix("SigBlk:")));
+    masks
+        .filter_map(|mask| u64::from_str_radix(mask.trim(), 16).ok())
+        .any(|mask| mask >> (signal - 1) & 1 == 1)
 }
 
 /// Every process with its parent. Newest first and read lazily, to catch one that keeps forking and exiting.

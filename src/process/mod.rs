@@ -27,6 +27,8 @@ mod os;
 #[path = "portable.rs"]
 mod os;
 mod signals;
+#[cfg(target_os = "linux")]
+mod sockets;
 mod tree;
 
 use std::ffi::OsStr;
@@ -36,7 +38,8 @@ use std::process::{Command, ExitStatus};
 
 pub use descriptors::raise_descriptor_limit;
 pub use init::{Worker, init};
-pub use signals::Signal;
+pub use os::{is_listener, share_listeners};
+pub use signals::{Sender, Signal};
 pub use tree::{Child, Signals, Tree};
 
 /// A command from a program and its arguments.

@@ -81,6 +81,18 @@ pub fn sent_by_kernel(info: &libc::siginfo_t) -> bool {
     unsafe { info.si_pid() == 0 }
 }
 
+pub fn handles(_: Pid, _: c_int) -> bool {
+    true
+}
+
+pub fn share_listeners() -> Vec<socket2::Socket> {
+    Vec::new()
+}
+
+pub fn is_listener(_: &socket2::Socket) -> bool {
+    false
+}
+
 /// Every process with its parent.
 pub fn processes() -> impl Iterator<Item = (Pid, Pid)> {
     let listing =

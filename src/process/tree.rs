@@ -18,7 +18,7 @@ use tokio::sync::{Notify, mpsc, watch};
 use tracing::warn;
 
 use super::descendants::{self, Reaped};
-use super::signals::{self, Signal};
+use super::signals::{self, Sender, Signal};
 use super::{Worker, descriptors, os};
 
 /// Signals beyond this many unread ones are dropped.
@@ -179,7 +179,7 @@ impl Tree {
             let orphaned = self.state().orphaned;
             tokio::select! {
                 Ok(count @ 1..) = received.read(&mut bytes) => {
-                    let signals = bytes[..count].iter().map(|&byte| Signal::from(byte));
+                    let signals = bytes[..count].as_chunks().0.iter().copied().map(Signal::decode);
                     for signal in signals.filter(|signal| signal.number != libc::SIGCHLD) {
                         let _ = sender.try_send(signal);
                     }
@@ -188,7 +188,7 @@ impl Tree {
                 _ = lifeline.read_u8(), if !orphaned => {
                     self.state().orphaned = true;
                     self.kill_all();
-                    let _ = sender.try_send(Signal { number: libc::SIGTERM, from_terminal: false });
+                    let _ = sender.try_send(Signal { number: libc::SIGTERM, sender: Sender::Outside });
                 }
                 else => return,
             }
@@ -269,7 +269,9 @@ impl Child {
 
     /// Passes on a signal that the worker received, unless the terminal has delivered it already.
     pub fn forward(&self, signal: Signal) {
-        if !signal.from_terminal {
+        // As PID 1 it would not be stopped by a signal that it does not handle.
+        let stops = [libc::SIGTSTP, libc::SIGTTIN, libc::SIGTTOU].contains(&signal.number);
+        if signal.sender != Sender::Terminal && (!stops || os::handles(self.pid, signal.number)) {
             self.signal(signal.number);
         }
     }

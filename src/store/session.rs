@@ -104,6 +104,10 @@ impl Session {
         self.changes = follow(self.store.clone(), self.key.clone());
     }
 
+    pub fn me(&self) -> &Member {
+        self.elector.me()
+    }
+
     pub fn role(&mut self) -> Role {
         self.elector.role(clock::now())
     }

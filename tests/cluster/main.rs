@@ -15,5 +15,6 @@ mod monitoring;
 mod plugin;
 mod primitives;
 mod security;
+mod side_by_side;
 mod stores;
 mod webhook;

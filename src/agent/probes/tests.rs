@@ -1,6 +1,7 @@
 use std::sync::atomic::{AtomicU32, Ordering};
 
 use serde_json::{Value, json};
+use tokio::task::JoinHandle;
 
 use super::*;
 
@@ -26,19 +27,28 @@ impl Fixture {
         Self { probes: Probes::with(&serde_json::from_value(gate).unwrap(), run), result, runs }
     }
 
-    async fn active() -> Self {
-        let app = Self::failing(json!({"readiness": {}, "liveness": {}}));
-        app.probes.started();
-        app.probes.allowance().await.unwrap();
-        app
+    /// Begins a term.
+    fn promote(&self, is_on_trial: bool) -> JoinHandle<ActionError> {
+        self.probes.started();
+        let probes = self.probes.clone();
+        tokio::spawn(async move { probes.run(is_on_trial).await })
     }
 
     fn set(&self, result: Result<(), ActionError>) {
         drop(self.result.send_replace(result));
     }
 
-    async fn ready_and_live(&self) -> (bool, bool) {
-        tokio::join!(self.probes.is_ready(), self.probes.is_live())
+    async fn seconds_until_ready_is(&self, wanted: bool) -> u64 {
+        let (began, mut health) = (Instant::now(), self.probes.health());
+        health.wait_for(|app| app.as_ref().is_some_and(|app| app.is_ready == wanted)).await.unwrap();
+        began.elapsed().as_secs()
+    }
+
+    async fn with_liveness_probe() -> Self {
+        let app = Self::failing(json!({"liveness": {}}));
+        app.promote(false);
+        app.seconds_until_ready_is(true).await;
+        app
     }
 }
 
@@ -49,18 +59,16 @@ async fn delays_count_from_each_promotion() {
     );
     for _ in 0..2 {
         sleep(Duration::from_secs(3600)).await;
-        assert_eq!(app.ready_and_live().await, (true, true));
-        app.probes.started();
-        let promoted = Instant::now();
+        assert_eq!((app.probes.is_ready(), app.probes.is_live().await), (None, true));
         app.set(Ok(()));
-        assert_eq!(app.ready_and_live().await, (false, true));
-        app.probes.allowance().await.unwrap();
-        assert_eq!(promoted.elapsed().as_secs(), 5);
-        assert_eq!(app.ready_and_live().await, (true, true));
+        app.promote(false);
+        assert_eq!(app.seconds_until_ready_is(true).await, 5);
         app.set(Err(ActionError::Failed("down".into())));
-        assert_eq!(app.ready_and_live().await, (false, true));
+        assert!(app.probes.is_live().await);
         sleep(Duration::from_secs(4)).await;
-        assert_eq!(app.ready_and_live().await, (false, false));
+        assert!(!app.probes.is_live().await);
+        // Three failures, ten seconds apart.
+        assert_eq!(app.seconds_until_ready_is(false).await, 26);
         app.probes.stopped();
     }
 }
@@ -68,41 +76,57 @@ async fn delays_count_from_each_promotion() {
 #[tokio::test(start_paused = true)]
 async fn a_slow_app_gets_its_whole_startup_allowance_and_no_more() {
     let startup = json!({"initialDelaySeconds": 3, "periodSeconds": 2, "failureThreshold": 5});
-    for (boot_seconds, verdict) in [(12, Ok(())), (14, Err(ActionError::Failed("down".into())))] {
+    for (boot_seconds, starts) in [(12, true), (14, false)] {
         let app = Fixture::failing(json!({"startup": startup, "readiness": {}, "liveness": {}}));
-        app.probes.started();
-        let boot = async {
-            sleep(Duration::from_secs(boot_seconds)).await;
-            assert_eq!(app.ready_and_live().await, (false, true));
+        let failure = app.promote(false);
+        sleep(Duration::from_secs(boot_seconds)).await;
+        assert_eq!((app.probes.is_ready(), app.probes.is_live().await), (Some(false), true));
+        app.set(Ok(()));
+        sleep(Duration::from_secs(1)).await;
+        assert_eq!((app.probes.is_ready(), failure.is_finished()), (Some(starts), !starts));
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_app_without_probes_is_ready_once_it_listens_and_proven_once_it_has_stayed_up() {
+    for (ports, listens, is_on_trial, seconds) in [
+        (json!([]), false, false, 0),
+        (json!([]), false, true, PROOF_TIME.as_secs()),
+        (json!([80]), true, false, 0),
+        (json!([80]), false, false, LISTEN_WAIT.as_secs()),
+    ] {
+        let app = Fixture::failing(json!({"forwardPorts": ports}));
+        if listens {
             app.set(Ok(()));
-        };
-        assert_eq!(tokio::join!(app.probes.allowance(), boot).0, verdict);
+        }
+        app.promote(is_on_trial);
+        assert_eq!(app.seconds_until_ready_is(true).await, seconds, "{ports} {listens} {is_on_trial}");
     }
 }
 
 #[tokio::test(start_paused = true)]
 async fn requests_during_a_run_share_it() {
-    let app = Fixture::active().await;
-    let answers = futures::future::join_all((0..50).map(|_| app.probes.is_ready())).await;
+    let app = Fixture::with_liveness_probe().await;
+    let answers = futures::future::join_all((0..50).map(|_| app.probes.is_live())).await;
     assert_eq!((answers, app.runs.load(Ordering::Relaxed)), (vec![false; 50], 1));
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_demotion_does_not_fail_the_probes_in_progress() {
-    let app = Fixture::active().await;
-    let drain = sleep(RUN_TIME / 2).map(|()| app.probes.stopping());
-    assert_eq!(tokio::join!(app.ready_and_live(), drain).0, (false, true));
-    let stop = sleep(RUN_TIME / 2).map(|()| app.probes.stopped());
-    assert_eq!(tokio::join!(app.ready_and_live(), stop).0, (true, true));
+async fn a_demotion_does_not_fail_the_probe_in_progress() {
+    for demote in [Probes::stopping, Probes::stopped] {
+        let app = Fixture::with_liveness_probe().await;
+        assert!(tokio::join!(app.probes.is_live(), sleep(RUN_TIME / 2).map(|()| demote(&app.probes))).0);
+    }
 }
 
 #[tokio::test(start_paused = true)]
 async fn a_probe_that_cannot_run_changes_nothing() {
-    let app = Fixture::active().await;
+    let app = Fixture::failing(json!({"readiness": {}, "liveness": {}}));
+    app.promote(false);
     let broken = Err(ActionError::Inconclusive("no such file".into()));
-    for (result, answers) in [(broken.clone(), (false, true)), (Ok(()), (true, true)), (broken, (true, true))]
-    {
+    for (result, is_ready) in [(broken.clone(), false), (Ok(()), true), (broken, true)] {
         app.set(result);
-        assert_eq!(app.ready_and_live().await, answers);
+        sleep(Duration::from_secs(60)).await;
+        assert_eq!((app.probes.is_ready(), app.probes.is_live().await), (Some(is_ready), true));
     }
 }

@@ -81,6 +81,7 @@ pub fn pod(PodWrite { pod, marks, clear_released }: &PodWrite) -> Value {
             names::TOKEN: marks.token,
             names::HOLDER: marks.holder,
             names::MANAGED_BY: marks.managed_by,
+            names::USED: marks.used.map(|restarts| restarts.to_string()),
         },
     });
     if marks.high_deletion_cost != pod.marks.high_deletion_cost {

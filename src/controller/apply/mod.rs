@@ -235,7 +235,7 @@ impl Applier<'_> {
             return Ok(Applied::EvictionRefused(cause.trim_end_matches('.').into()));
         }
         answer?;
-        info!(pod = pod.name, "evicted, as it did not acknowledge its demotion");
+        info!(pod = pod.name, "evicted, as its term is over");
         self.context.cache.absorb::<PodView>(&pods.get(&pod.name).await?);
         Ok(Applied::Done)
     }

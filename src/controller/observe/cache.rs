@@ -276,6 +276,7 @@ impl State {
                 None => NodeState::InService,
             };
             seen.zones.extend(node.and_then(|(_, node)| Some((name.clone(), node.zone.clone()?))));
+            seen.cordoned.extend(node.filter(|(_, node)| node.is_cordoned).map(|_| name.clone()));
             let reachability = match self.reachability.get(&name).copied().unwrap_or_default() {
                 // Our probes may be blocked, or may have begun after the node was lost.
                 Reachability::Unknown if node.is_some_and(|(_, node)| node.is_unreachable) => {

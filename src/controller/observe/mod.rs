@@ -1,9 +1,10 @@
 //! Watches the cluster, and gathers what is known about one workload into a [`Snapshot`].
 //!
-//! Each module uses only those before it: `pod`, `summary`, `snapshot`, `index`, `namespace`, `filing`, `cache`, `watch`.
+//! Each module uses only those before it: `gate`, `pod`, `summary`, `snapshot`, `index`, `namespace`, `filing`, `cache`, `watch`.
 
 mod cache;
 mod filing;
+mod gate;
 mod index;
 mod namespace;
 mod pod;
@@ -17,6 +18,8 @@ use futures::FutureExt;
 use futures::future::{BoxFuture, join_all};
 use kube::Client;
 
+#[cfg(test)]
+pub use gate::GateView;
 #[cfg(test)]
 pub use pod::{Agent, NamedPort};
 pub use pod::{HOLDER_DELETION_COST, Life, Marks, NODE_SILENT, PodView};

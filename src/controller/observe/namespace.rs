@@ -83,6 +83,7 @@ impl Namespace {
         Seen::Present(Box::new(Snapshot {
             lost_nodes: BTreeMap::new(),
             zones: BTreeMap::new(),
+            cordoned: Default::default(),
             reachability: BTreeMap::new(),
             replicas: None,
             accounts: pods.iter().filter_map(|pod| account(&pod.service_account)).collect(),

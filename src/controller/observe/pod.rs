@@ -6,6 +6,7 @@ use k8s_openapi::api::core::v1::{ContainerState, ContainerStatus, Pod, PodSpec, 
 use k8s_openapi::jiff::Timestamp;
 use kube::ResourceExt;
 
+use super::gate::GateView;
 use crate::api::injection::Injection;
 use crate::api::{Selector, launch, names};
 
@@ -69,6 +70,7 @@ pub struct NamedPort {
 pub struct Agent {
     pub workload: String,
     pub port: u16,
+    pub gate: Option<Box<GateView>>,
 }
 
 /// Everything that the controller writes on a pod.
@@ -79,6 +81,7 @@ pub struct Marks {
     pub token: Option<String>,
     pub holder: Option<String>,
     pub managed_by: Option<String>,
+    pub used: Option<i32>,
     pub high_deletion_cost: bool,
     pub finalizer: bool,
 }
@@ -155,7 +158,11 @@ impl PodView {
                 .iter()
                 .flatten()
                 .any(|volume| volume.persistent_volume_claim.is_some()),
-            agent: injection.map(|found| Agent { workload: found.workload, port: found.port }),
+            agent: injection.map(|found| Agent {
+                gate: GateView::of(pod, &found).map(Box::new),
+                workload: found.workload,
+                port: found.port,
+            }),
             init_failure: launch::installer_failure(pod),
             marks: Marks {
                 label: pod.labels().get(names::ROLE).cloned(),
@@ -163,6 +170,7 @@ impl PodView {
                 token: annotation(names::TOKEN),
                 holder: annotation(names::HOLDER),
                 managed_by: annotation(names::MANAGED_BY),
+                used: annotation(names::USED).and_then(|restarts| restarts.parse().ok()),
                 high_deletion_cost: annotation(names::DELETION_COST).as_deref() == Some(HOLDER_DELETION_COST),
                 finalizer: pod.finalizers().iter().any(|finalizer| finalizer == names::POD_FINALIZER),
             },
@@ -194,6 +202,20 @@ impl PodView {
 
     pub fn has_agent_of(&self, workload: &str) -> bool {
         self.agent.as_ref().is_some_and(|agent| agent.workload == workload)
+    }
+
+    pub fn gate(&self) -> Option<&GateView> {
+        self.agent.as_ref()?.gate.as_deref()
+    }
+
+    /// Whether it holds or passes on the app's connections while it stands by.
+    pub fn relays(&self) -> bool {
+        self.gate().is_some_and(|gate| gate.relays)
+    }
+
+    /// Whether the container that is running now has run the app.
+    pub fn is_used(&self) -> bool {
+        self.gate().is_some_and(|gate| gate.started && self.marks.used == Some(gate.restarts))
     }
 
     pub fn terminating(&self) -> bool {

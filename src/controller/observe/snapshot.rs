@@ -1,6 +1,6 @@
 //! What is known about one workload at one moment.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use k8s_openapi::jiff::Timestamp;
@@ -46,6 +46,8 @@ pub struct Snapshot {
     pub lost_nodes: BTreeMap<String, NodeState>,
     /// The zones of its pods' nodes and of the replicas', where they have one.
     pub zones: BTreeMap<String, String>,
+    /// Those of the same nodes that are cordoned.
+    pub cordoned: BTreeSet<String>,
     /// Whether the same nodes answer.
     pub reachability: BTreeMap<String, Reachability>,
     /// The replicas of the operator that can be witnesses, once they are known.

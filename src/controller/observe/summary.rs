@@ -265,6 +265,7 @@ pub struct NodeView {
     pub zone: Option<String>,
     /// Whether Kubernetes has lost contact with its kubelet.
     pub is_unreachable: bool,
+    pub is_cordoned: bool,
 }
 
 impl Summary for NodeView {
@@ -277,6 +278,7 @@ impl Summary for NodeView {
             state: if is_shut_down { NodeState::ShutDown } else { NodeState::InService },
             zone: node.labels().get("topology.kubernetes.io/zone").cloned(),
             is_unreachable: taints().any(|taint| taint.key == "node.kubernetes.io/unreachable"),
+            is_cordoned: node.spec.as_ref().is_some_and(|spec| spec.unschedulable == Some(true)),
         }
     }
 

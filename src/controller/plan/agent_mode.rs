@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::request::{self, HandoffRequest};
-use super::{Decision, FollowUp, Inputs, lease, line, node_loss};
+use super::{Decision, FollowUp, Inputs, lease, line, node_loss, renewal, traffic};
 use crate::api::conditions::{Finding, Reason as Cause};
 use crate::controller::observe::{Life, NodeState, Reachability};
 use crate::lease::{Holder, Member, Moment, Reason, Record, StepDown};
@@ -32,11 +32,20 @@ pub(super) fn decide<'a>(inputs: &Inputs<'a>, record: &Record, request: &Handoff
     let operator = node_loss::operator_witness(inputs, record);
     let mut next = Record { line, operator, timings: lease::timings(inputs.spec), ..record.clone() };
     let mut decision = Decision { blocked: line::blocked(inputs), ..Decision::default() };
+    let (wanted, step_down_follow_up) = request::step_down(inputs, record, request);
+    let withdrawal = traffic::withdraw(inputs, record, record.step_down_request().or(wanted.as_ref()));
+    next.advice = traffic::advice(inputs, &next, &withdrawal);
     if record.holder != Holder::Free {
         let (is_lost, lost_follow_up) = holder_is_lost(inputs, record);
-        let (wanted, step_down_follow_up) = request::step_down(inputs, record, request);
         let (release, release_follow_up) = cause_for_release(inputs, record, request);
-        decision.follow_up = lost_follow_up | step_down_follow_up | release_follow_up;
+        let (eviction, renewal_follow_up) = renewal::evict(inputs, record);
+        decision.eviction = eviction.filter(|_| wanted.is_none());
+        decision.follow_up = lost_follow_up
+            | step_down_follow_up
+            | release_follow_up
+            | withdrawal.follow_up
+            | renewal_follow_up;
+        let wanted = wanted.filter(|_| !withdrawal.is_pending);
         // Such a holder may not know of its deletion. Its witnesses then stop promising.
         let evicted =
             is_lost.then_some(StepDown { token: record.token, to: None, reason: Reason::Terminated });
@@ -51,7 +60,7 @@ pub(super) fn decide<'a>(inputs: &Inputs<'a>, record: &Record, request: &Handoff
             return Decision { next: Some(released), ..decision };
         }
         decision.blocked = blocked(inputs, record, is_lost).or(decision.blocked);
-        decision.progressing = progressing(inputs, &next);
+        decision.progressing = progressing(inputs, &next).or_else(|| preparing(request, &withdrawal));
     }
     Decision { next: (next != *record).then(|| next.successor()), ..decision }
 }
@@ -116,4 +125,10 @@ fn progressing(inputs: &Inputs, record: &Record) -> Option<Finding> {
         inputs.holder_pod(record).is_some_and(|pod| pod.terminating()).then_some(Reason::Terminated);
     let reason = record.step_down_request().map(|request| request.reason).or(terminating)?;
     Some(Cause::Demoting.because(format!("waiting for pod {} to stop ({reason})", record.member()?.name)))
+}
+
+fn preparing(request: &HandoffRequest, withdrawal: &traffic::Withdrawal) -> Option<Finding> {
+    let withdrawing = withdrawal.successor.map(|pod| format!("taking pod {} out of its Services", pod.name));
+    let waiting = request.is_waiting.then(|| "waiting for a standby that has not run the app".into());
+    Some(Cause::Preparing.because(withdrawing.or(waiting)?))
 }

@@ -1,7 +1,7 @@
 //! The Events that a change of status amounts to. Only the controller whose write wins announces them.
 
 use crate::api::SingletonWorkloadStatus as Status;
-use crate::api::conditions::{BLOCKED, PROGRESSING, READY, Reason, SERVICE_ROUTED};
+use crate::api::conditions::{BLOCKED, PROGRESSING, READY, ROLLOUT_STALLED, Reason, SERVICE_ROUTED};
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct StatusEvent {
@@ -42,7 +42,7 @@ pub fn between(old: &Status, new: &Status) -> Vec<StatusEvent> {
         let warning = match (condition.type_.as_str(), condition.status == "True") {
             (PROGRESSING, true) => false,
             (READY, false) if is(&[Reason::Suspended]) => false,
-            (BLOCKED, true) | (SERVICE_ROUTED, false) => true,
+            (BLOCKED | ROLLOUT_STALLED, true) | (SERVICE_ROUTED, false) => true,
             _ if is(&[Reason::HandoffRefused, Reason::InitFailed, Reason::SelectorOverlap]) => true,
             _ => continue,
         };

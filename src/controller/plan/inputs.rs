@@ -7,6 +7,7 @@ use k8s_openapi::jiff::Timestamp;
 use kube::ResourceExt;
 
 use super::Memory;
+use super::rollout::{NO_ROLLOUT, Rollout};
 use crate::api::{SingletonWorkloadSpec, SingletonWorkloadStatus, names};
 use crate::controller::observe::{ManagedPod, Snapshot};
 use crate::lease::{Moment, Record};
@@ -29,6 +30,7 @@ pub struct Inputs<'a> {
     pub name: &'a str,
     pub namespace: &'a str,
     pub memory: &'a Memory,
+    pub rollout: &'a Rollout,
     pub clock: Clock,
 }
 
@@ -65,6 +67,7 @@ impl<'a> Inputs<'a> {
             name: metadata.name.as_deref().unwrap_or_default(),
             namespace: metadata.namespace.as_deref().unwrap_or_default(),
             memory,
+            rollout: &NO_ROLLOUT,
             clock,
         }
     }

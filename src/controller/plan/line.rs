@@ -14,12 +14,17 @@ use crate::lease::{self, MAX_LINE, Record};
 
 /// The holder stays listed, and last, so that nothing has to be written when it begins to stop.
 pub(super) fn members(inputs: &Inputs, record: &Record) -> Vec<lease::Member> {
-    if unguarded_pod(inputs).is_some() || inputs.suspended() {
+    if is_closed(inputs) {
         return Vec::new();
     }
     let standbys = standbys(inputs, record).into_iter().take(MAX_LINE - 1);
     let holder = inputs.holder_pod(record).filter(|pod| pod.selected);
     standbys.chain(holder).map(|pod| listing(pod)).collect()
+}
+
+/// Whether nobody may take the role.
+pub(super) fn is_closed(inputs: &Inputs) -> bool {
+    inputs.suspended() || unguarded_pod(inputs).is_some()
 }
 
 /// Why the line is kept empty, if the user has to act.
@@ -41,8 +46,9 @@ pub(super) fn unguarded_pod<'a>(inputs: &Inputs<'a>) -> Option<&'a PodView> {
         .find(|pod| inputs.spec.mode.has_agent() && pod.may_run() && !pod.has_agent_of(inputs.name))
 }
 
-/// The pods that could take over: those on nodes that answer first, then the newest revision, then Ready, then
-/// away from the holder's node and zone.
+/// The pods that could take over. Those on nodes that answer come first, and among them one that a handoff is
+/// being prepared for. Then the order is: the newest revision, Ready, on a node that is not cordoned, in a
+/// container that has not run the app, and away from the holder's node and zone.
 pub(super) fn standbys<'a>(inputs: &Inputs<'a>, record: &Record) -> Vec<&'a ManagedPod> {
     if unguarded_pod(inputs).is_some() {
         return Vec::new();
@@ -57,10 +63,18 @@ pub(super) fn standbys<'a>(inputs: &Inputs<'a>, record: &Record) -> Vec<&'a Mana
         record.line.iter().map(|member| member.uid.as_str()).zip(0..).collect();
     let holder = record.member();
     let is_holder = |pod: &ManagedPod| holder.is_some_and(|holder| holder.uid == pod.uid);
-    let mut standbys: Vec<_> =
-        inputs.seen.pods.iter().filter(|pod| is_eligible(inputs, pod) && !is_holder(pod)).collect();
-    let fitness =
-        |pod: &ManagedPod| (inputs.is_silent(pod), Reverse(ages.get(&pod.revision()).copied()), !pod.ready);
+    let mut standbys: Vec<_> = inputs
+        .seen
+        .pods
+        .iter()
+        .filter(|pod| is_eligible(inputs, pod) && !is_holder(pod) && inputs.rollout.admits(pod))
+        .collect();
+    let fitness = |pod: &ManagedPod| {
+        let is_chosen = (inputs.rollout.is_on_trial(pod), inputs.memory.term.is_successor(pod));
+        let is_cordoned = pod.node.as_ref().is_some_and(|node| inputs.seen.cordoned.contains(node));
+        let age = ages.get(&pod.revision()).copied();
+        (inputs.is_silent(pod), Reverse((is_chosen, age)), !pod.ready, is_cordoned, pod.is_used())
+    };
     let held_on = holder.map(|holder| holder.node.as_str());
     standbys.sort_by_cached_key(|pod| {
         let place = places.get(pod.uid.as_str()).copied().unwrap_or(usize::MAX);
@@ -87,7 +101,7 @@ fn closeness(inputs: &Inputs, pod: &ManagedPod, node: Option<&str>) -> (bool, bo
     nodes.map_or((false, false), |(own, other)| (own == other, inputs.seen.share_zone(own, other)))
 }
 
-fn is_eligible(inputs: &Inputs, pod: &ManagedPod) -> bool {
+pub(super) fn is_eligible(inputs: &Inputs, pod: &ManagedPod) -> bool {
     let able = match inputs.spec.mode.has_agent() {
         true => pod.has_agent_of(inputs.name) && inputs.seen.node(pod.node.as_deref()) != NodeState::ShutDown,
         false => pod.ready && !is_powered_off(inputs, pod.node.as_deref()),

@@ -10,7 +10,7 @@ use std::time::Duration;
 use super::{FollowUp, Inputs, PodWrite, Write};
 use crate::api::{Fencing, names};
 use crate::controller::observe::{ManagedPod, Marks, PodView};
-use crate::lease::{Holder, Moment, Record};
+use crate::lease::{Holder, Moment, Reason, Record};
 
 const KUBELET_HEAD_START: Duration = Duration::from_secs(2);
 
@@ -93,12 +93,16 @@ fn standby_marks(
     if !pod.selected || (inputs.spec.mode.has_agent() && !pod.has_agent_of(inputs.name)) {
         return Marks::default();
     }
+    // A container whose app has ended by itself is about to be restarted, and its logs are worth keeping.
+    let has_exited =
+        record.last.as_ref().is_some_and(|last| last.uid == pod.uid && last.reason == Reason::Exited);
     Marks {
         label: Some(names::STANDBY.into()),
         role: Some(names::STANDBY.into()),
         token: (record.token > 0).then(|| record.token.to_string()),
         holder: record.member().map(|holder| holder.name.clone()),
         managed_by: Some(inputs.name.into()),
+        used: pod.marks.used.filter(|_| !has_exited),
         high_deletion_cost: false,
         finalizer: successor.is_some_and(|successor| successor.uid == pod.uid)
             && inputs.spec.fencing() != Fencing::RoutingOnly,
@@ -124,6 +128,7 @@ fn holder_marks(inputs: &Inputs, pod: &ManagedPod, record: &Record) -> Marks {
         token: Some(record.token.to_string()),
         holder: Some(pod.name.clone()),
         managed_by: Some(inputs.name.into()),
+        used: pod.gate().map(|gate| gate.restarts),
         high_deletion_cost: true,
         // Kubernetes allows no new finalizer on a terminating pod.
         finalizer: fenced && (pod.marks.finalizer || !pod.terminating()),

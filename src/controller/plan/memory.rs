@@ -4,9 +4,10 @@ use std::collections::HashSet;
 use std::time::Duration;
 
 use super::marks::{is_labelled_for, is_stamped_for};
+use crate::api::advice::Advice;
 use crate::api::names;
 use crate::api::note::AgentNote;
-use crate::controller::observe::{Reachability, Snapshot};
+use crate::controller::observe::{ManagedPod, Reachability, Snapshot};
 use crate::lease::{Holder, Moment, Record, RenewalClock};
 
 #[derive(Debug, Default)]
@@ -41,11 +42,43 @@ pub(super) struct TermMemory {
     id: (u64, u64),
     /// Whether the pods have been listed since this term was seen.
     pub listed: bool,
+    /// When its holder's pod was first seen.
+    pub seen_at: Option<Moment>,
+    pub ready_since: Option<Moment>,
+    pub withdrawal: Option<WithdrawalMemory>,
+    /// When a pod that had run the app was first seen terminating.
+    pub renewal_seen_at: Option<Moment>,
     pub unready_since: Option<Moment>,
     pub terminating_since: Option<Moment>,
     pub demoting_since: Option<Moment>,
     pub eviction_refused: Option<(Moment, String)>,
     pub gap: Option<Duration>,
+}
+
+/// A successor that has been told to leave its Services.
+#[derive(Debug)]
+pub(super) struct WithdrawalMemory {
+    uid: String,
+    pub since: Moment,
+    pub unready_since: Option<Moment>,
+}
+
+impl TermMemory {
+    pub fn is_successor(&self, pod: &ManagedPod) -> bool {
+        self.withdrawal.as_ref().is_some_and(|withdrawal| withdrawal.uid == pod.uid)
+    }
+
+    fn observe_withdrawal(&mut self, seen: &Snapshot, record: &Record, now: Moment) {
+        if let Some(advice) = Advice::of(record) {
+            let known = self.withdrawal.take().filter(|known| Some(&known.uid) == advice.successor.as_ref());
+            let new = |uid| WithdrawalMemory { uid, since: now, unready_since: None };
+            self.withdrawal = known.or(advice.successor.map(new));
+        }
+        let is_out = seen.pods.iter().any(|pod| self.is_successor(pod) && !pod.ready);
+        if let Some(withdrawal) = self.withdrawal.as_mut().filter(|_| is_out) {
+            withdrawal.unready_since.get_or_insert(now);
+        }
+    }
 }
 
 impl Memory {
@@ -64,9 +97,16 @@ impl Memory {
         if record.holder == Holder::Free && record.token == 0 {
             self.unused_epoch = Some(record.epoch);
         }
+        self.term.observe_withdrawal(seen, record, now);
         let Some(pod) = seen.holder_pod(record) else { return };
+        self.term.seen_at.get_or_insert(now);
+        if seen.pods.iter().any(|other| other.uid != pod.uid && other.is_used() && other.terminating()) {
+            self.term.renewal_seen_at.get_or_insert(now);
+        }
         let since = |known: Option<Moment>, holds: bool| holds.then(|| known.unwrap_or(now));
-        let is_excused = AgentNote::of(record).starting || AgentNote::of(record).warming;
+        let note = AgentNote::of(record);
+        let is_excused = note.starting || note.warming;
+        self.term.ready_since = since(self.term.ready_since, pod.ready && note.is_ready());
         let is_demoting = is_stamped_for(pod, record) && pod.marks.has_role(names::DEMOTING);
         self.term.unready_since = since(self.term.unready_since, !pod.ready && !is_excused);
         self.term.terminating_since = since(self.term.terminating_since, pod.terminating());

@@ -17,11 +17,14 @@ mod marks;
 mod memory;
 mod node_loss;
 mod rbac;
+mod renewal;
 mod request;
+mod rollout;
 mod service;
 mod status;
 #[cfg(test)]
 mod tests;
+mod traffic;
 mod write;
 
 use std::time::Duration;
@@ -33,6 +36,7 @@ use kube::ResourceExt;
 pub use marks::release_orphan;
 pub use memory::Memory;
 use request::HandoffRequest;
+use rollout::Rollout;
 pub use status::undecodable;
 pub use write::{LeaseWrite, PodWrite, Target, WorkloadEdit, Write};
 
@@ -80,6 +84,8 @@ pub fn plan(seen: &Snapshot, memory: &mut Memory, clock: Clock) -> Plan {
 
     memory.observe(seen, record, clock.now);
     let inputs = Inputs::new(seen, memory, clock);
+    let rollout = Rollout::assess(&inputs, record);
+    let inputs = Inputs { rollout: &rollout, ..inputs };
     if let Some(until) = agent_mode::claim_awaited_until(&inputs, record) {
         return Plan { steps: Vec::new(), wake: Some(until) };
     }
@@ -124,6 +130,7 @@ fn assemble(inputs: &Inputs, examined: lease::Examined, request: HandoffRequest,
     let edit = edit_workload(inputs, record, request.annotations, status.is_none());
     let follow_up = examined.follow_up
         | request.follow_up
+        | inputs.rollout.follow_up
         | decision.follow_up
         | loss.follow_up
         | marks.follow_up

@@ -2,7 +2,7 @@
 
 use kube::ResourceExt;
 
-use super::{FollowUp, Inputs, line};
+use super::{FollowUp, Inputs, line, renewal};
 use crate::api::names;
 use crate::lease::{Holder, Reason, Record, StepDown};
 
@@ -12,6 +12,8 @@ pub struct HandoffRequest {
     pub handoff: bool,
     pub to: Option<String>,
     pub force: bool,
+    /// Whether it waits for a fresh standby.
+    pub is_waiting: bool,
     /// The changes that bind a new request to its term, or clear one that is over.
     pub annotations: Vec<(&'static str, Option<String>)>,
     /// Why the request is turned down.
@@ -53,7 +55,11 @@ pub(super) fn read(inputs: &Inputs, record: &Record) -> HandoffRequest {
         let to = Some(value).filter(|value| !["", names::NEXT].contains(value));
         let arrived = to.is_some() && to == record.member().map(|holder| holder.name.as_str());
         let under_way = request.force || (bound && record.step_down_request().is_some());
-        match obstacle(inputs, record, to).filter(|_| !under_way) {
+        let obstacle = obstacle(inputs, record, to).filter(|_| !under_way);
+        let (is_renewing, follow_up) = renewal::is_under_way(inputs, record);
+        let is_known = to.is_none_or(|to| inputs.seen.pods.iter().any(|pod| pod.name == to));
+        let is_waiting = obstacle.is_some() && is_renewing && is_known && !line::is_closed(inputs);
+        match obstacle.filter(|_| !is_waiting) {
             _ if arrived => {}
             Some(obstacle) => request.refusal = Some(obstacle),
             None => {
@@ -62,8 +68,9 @@ pub(super) fn read(inputs: &Inputs, record: &Record) -> HandoffRequest {
                         .annotations
                         .push((names::HANDOFF_TOKEN, Some(format!("{}:{value}", record.token))));
                 }
-                let handoff = bound || request.force;
-                return HandoffRequest { handoff, to: to.filter(|_| handoff).map(Into::into), ..request };
+                let handoff = (bound || request.force) && !is_waiting;
+                let to = to.filter(|_| handoff).map(Into::into);
+                return HandoffRequest { handoff, to, is_waiting, follow_up, ..request };
             }
         }
     }
@@ -74,8 +81,13 @@ pub(super) fn read(inputs: &Inputs, record: &Record) -> HandoffRequest {
 }
 
 fn obstacle(inputs: &Inputs, record: &Record, to: Option<&str>) -> Option<String> {
-    let ready: Vec<_> =
-        line::standbys(inputs, record).into_iter().filter(|pod| pod.ready).map(|pod| &*pod.name).collect();
+    let leaving = if to.is_none() { renewal::leaving(inputs, record) } else { Vec::new() };
+    let staying =
+        line::standbys(inputs, record).into_iter().filter(|pod| leaving.iter().all(|it| it.uid != pod.uid));
+    let ready: Vec<_> = staying
+        .filter(|pod| pod.ready || inputs.memory.term.is_successor(pod))
+        .map(|pod| &*pod.name)
+        .collect();
     if record.member().is_none() || inputs.suspended() {
         Some("there is no active pod to hand off from".into())
     } else if let Some(pod) = line::unguarded_pod(inputs) {
@@ -106,7 +118,7 @@ pub(super) fn step_down(
         _ if request.handoff => because(Reason::Requested, request.to.clone()),
         Some((pod, _)) if !pod.selected => because(Reason::Requested, None),
         Some((_, successor)) if stays_unready => because(Reason::Unready, Some(successor.name.clone())),
-        _ => None,
+        _ => pod.and_then(|_| inputs.rollout.step_down(inputs, record)),
     };
     (step_down, inputs.wake_at(unready_at))
 }

@@ -13,7 +13,7 @@ use kube::ResourceExt;
 use super::{FollowUp, Inputs, RECHECK, Write};
 use crate::api::conditions::{Finding, Reason};
 use crate::api::note::AgentNote;
-use crate::controller::observe::{FAMILIES, PodView, Route, ServiceView};
+use crate::controller::observe::{FAMILIES, ManagedPod, PodView, Route, ServiceView};
 use crate::lease::{Holder, Record};
 
 pub struct Routing {
@@ -86,7 +86,13 @@ fn route(
     family: usize,
     record: &Record,
 ) -> (Route, Option<Finding>) {
-    let holder = inputs.holder_pod(record);
+    let routed = || inputs.seen.slices[family].iter().flat_map(|slice| &slice.route.endpoints);
+    let is_routed = |pod: &ManagedPod| {
+        routed().any(|it| it.target_ref.as_ref().is_some_and(|it| it.uid.as_ref() == Some(&pod.uid)))
+    };
+    let stand_in =
+        stand_ins(inputs, record).filter(|_| !service.publishes_unready).max_by_key(|pod| is_routed(pod));
+    let holder = stand_in.or(inputs.holder_pod(record));
     let (mut ports, mut missing_port) = (Vec::new(), None);
     for port in &service.ports {
         match (endpoint_port(port, holder.map(|pod| &*pod.view)), holder) {
@@ -102,12 +108,11 @@ fn route(
     let endpoint = holder.and_then(|pod| {
         let of_family = |address: &&IpAddr| address.is_ipv6() == (FAMILIES[family] == "IPv6");
         let addresses = vec![pod.addresses.iter().find(of_family)?.to_string()];
-        let mut routed = inputs.seen.slices[family].iter().flat_map(|slice| &slice.route.endpoints);
-        let kept = routed.find(|endpoint| endpoint.addresses == addresses);
+        let kept = routed().find(|endpoint| endpoint.addresses == addresses);
         if let Some(kept) = kept.filter(|_| pod.terminating() || record.step_down_request().is_some()) {
             return Some(kept.clone());
         }
-        let serving = pod.ready && !AgentNote::of(record).starting;
+        let serving = stand_in.is_some() || (pod.ready && !AgentNote::of(record).starting);
         let ready = Some(serving || service.publishes_unready);
         Some(Endpoint {
             addresses,
@@ -124,6 +129,16 @@ fn route(
         })
     });
     (Route { service: name.into(), ports, endpoints: Vec::from_iter(endpoint) }, missing_port)
+}
+
+/// The Gate pods that can hold new connections, while the next app has yet to become ready.
+fn stand_ins<'a>(inputs: &Inputs<'a>, record: &Record) -> impl Iterator<Item = &'a ManagedPod> {
+    let holder = inputs.holder_pod(record);
+    let is_awaited =
+        holder.map_or(!record.line.is_empty(), |pod| !pod.ready || AgentNote::of(record).starting);
+    let others =
+        inputs.seen.pods.iter().filter(move |pod| is_awaited && holder.is_none_or(|it| it.uid != pod.uid));
+    others.filter(|pod| pod.selected && pod.relays() && pod.ready && pod.may_run() && !inputs.is_silent(pod))
 }
 
 /// Fails with the name of a target port that the pod does not have.

@@ -6,9 +6,9 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use k8s_openapi::jiff::Timestamp;
 use kube::ResourceExt;
 
-use super::{FollowUp, Inputs, RECHECK, StatusEvent, Write, events, lease, line, node_loss};
+use super::{FollowUp, Inputs, RECHECK, StatusEvent, Write, events, lease, line, node_loss, rollout};
 use crate::api::conditions::{
-    BLOCKED, Finding, PROGRESSING, READY, Reason, SERVICE_ROUTED, Setter, whole_seconds,
+    BLOCKED, Finding, PROGRESSING, READY, ROLLOUT_STALLED, Reason, SERVICE_ROUTED, Setter, whole_seconds,
 };
 use crate::api::note::AgentNote;
 use crate::api::{Handoff, SingletonWorkloadStatus as Status, names};
@@ -37,24 +37,30 @@ pub(super) fn update(
     let generation = inputs.seen.workload.metadata.generation;
     let mut status = Status { observed_generation: generation, ..old.clone() };
     let mut follow_up = inputs.wake_at(inputs.seen.contested.first().map(|_| inputs.clock.now + RECHECK));
+    let mut stall = None;
     if let Some(record) = record {
         let (lease, lease_follow_up) = lease::status(inputs, record);
         status = describe(inputs, record, Status { lease, lost_nodes: findings.lost_nodes, ..status });
-        follow_up |= lease_follow_up;
+        let stall_follow_up;
+        (stall, stall_follow_up) = inputs.rollout.stall(inputs, record);
+        follow_up |= lease_follow_up | stall_follow_up;
     }
 
     let refused = inputs.memory.refused.clone().map(|message| Reason::WriteRefused.because(message));
     let blocked = findings.blocked.or(refused);
-    let ready = readiness(inputs, record, blocked.as_ref().or(findings.progressing.as_ref()));
+    let moving = findings.progressing.as_ref().filter(|finding| finding.reason != Reason::Preparing);
+    let ready = readiness(inputs, record, blocked.as_ref().or(moving));
     let progressing = progress(inputs, &old, &status, findings.refusal, findings.progressing);
     let mut setter = Setter { conditions: &mut status.conditions, generation, now: inputs.clock.wall };
     setter.set(READY, ready.reason == Reason::Active, ready);
-    setter.set(PROGRESSING, matches!(progressing.reason, Reason::Demoting | Reason::NodeLost), progressing);
+    setter.set(
+        PROGRESSING,
+        matches!(progressing.reason, Reason::Preparing | Reason::Demoting | Reason::NodeLost),
+        progressing,
+    );
     setter.set(BLOCKED, blocked.is_some(), blocked.unwrap_or_else(|| Reason::Settled.because("")));
-    match findings.service {
-        Some(finding) => setter.set(SERVICE_ROUTED, finding.reason == Reason::Routed, finding),
-        None => status.conditions.retain(|condition| condition.type_ != SERVICE_ROUTED),
-    }
+    setter.set_if_any(SERVICE_ROUTED, findings.service, |reason| reason == Reason::Routed);
+    setter.set_if_any(ROLLOUT_STALLED, stall, |_| true);
     let write = (status != old).then(|| {
         let events = events::between(&old, &status);
         Write::Status(Box::new(status), events)
@@ -73,6 +79,7 @@ fn describe(inputs: &Inputs, record: &Record, mut status: Status) -> Status {
     status.active_pod = holder.map(|holder| holder.name.clone());
     status.active_node = holder.map(|holder| holder.node.clone()).filter(|node| !node.is_empty());
     status.since = holder.map(|_| time(record.acquired_at));
+    status.revisions.clone_from(&inputs.rollout.revisions);
     status.standbys = standbys.len().try_into().ok();
     status.line = standbys.iter().take(Status::MAX_LINE).map(|pod| pod.name.clone()).collect();
     status.witnesses = witnesses.take(Status::MAX_LINE).collect();
@@ -84,12 +91,14 @@ fn describe(inputs: &Inputs, record: &Record, mut status: Status) -> Status {
     match (holder.zip(record.last.as_ref()), status.handoffs.first_mut()) {
         (Some((holder, last)), _) if status.token < Some(record.token) => {
             let measured = inputs.memory.term.gap.map(|gap| gap.as_millis().try_into().unwrap_or(u64::MAX));
+            let is_trial = last.reason == crate::lease::Reason::Requested
+                && rollout::was_given_trial(inputs, &holder.name);
             let handoff = Handoff {
                 time: time(record.acquired_at),
                 from: Some(last.name.clone()),
                 to: holder.name.clone(),
                 token: record.token,
-                reason: last.reason.to_string(),
+                reason: if is_trial { "Rollout".into() } else { last.reason.to_string() },
                 gap: last.gap_ms.or(measured).map(span),
             };
             status.handoffs.insert(0, handoff);
@@ -122,16 +131,16 @@ fn readiness(inputs: &Inputs, record: Option<&Record>, obstacle: Option<&Finding
     if let Some(finding) = obstacle {
         return finding.clone();
     }
-    let starting = record.is_some_and(|record| AgentNote::of(record).starting);
+    let note = record.map(AgentNote::of).unwrap_or_default();
     match record.and_then(|record| inputs.holder_pod(record)) {
         _ if inputs.suspended() => Reason::Suspended.because("spec.suspend is true, so nobody is active"),
         Some(pod) if !pod.marks.labelled_active() => {
             Reason::Electing.because(format!("promoting pod {}", pod.name))
         }
-        Some(pod) if starting => {
+        Some(pod) if note.starting => {
             Reason::ActivePodUnready.because(format!("pod {} is active and starting", pod.name))
         }
-        Some(pod) if !pod.ready => {
+        Some(pod) if !pod.ready || note.unready => {
             Reason::ActivePodUnready.because(format!("pod {} is active but not Ready", pod.name))
         }
         Some(pod) => Reason::Active.because(format!("pod {} is active", pod.name)),

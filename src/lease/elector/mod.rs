@@ -131,6 +131,10 @@ impl Elector {
         }
     }
 
+    pub fn me(&self) -> &Member {
+        &self.me
+    }
+
     pub fn role(&mut self, now: Moment) -> Role {
         self.check_time(now);
         match &self.term {

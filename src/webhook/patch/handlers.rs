@@ -21,18 +21,21 @@ pub fn take_over(container: &mut Value, view: &Container, port: u16) -> Result<G
     container["startupProbe"] = json!({
         "httpGet": {"path": "/probe/lease", "port": port}, "periodSeconds": 1, "failureThreshold": i32::MAX,
     });
-    for (kind, slot) in [("readiness", &mut gate.readiness), ("liveness", &mut gate.liveness)] {
-        let field = format!("{kind}Probe");
-        *slot = probe(container, &field, view)?;
-        let Some(own) = slot else { continue };
-        let relay = object(&mut container[&field]);
+    gate.follows_advice = true;
+    gate.readiness = probe(container, "readinessProbe", view)?;
+    // The agent applies the app's own thresholds. A pod must leave its Services as soon as the agent says so.
+    container["readinessProbe"] = json!({
+        "httpGet": {"path": "/probe/readiness", "port": port},
+        "periodSeconds": 1, "failureThreshold": 1, "timeoutSeconds": 10,
+    });
+    gate.liveness = probe(container, "livenessProbe", view)?;
+    if let Some(own) = &gate.liveness {
+        let relay = object(&mut container["livenessProbe"]);
         relay.retain(|key, _| key != "initialDelaySeconds" && !HANDLERS.contains(&key.as_str()));
-        relay.insert("httpGet".into(), json!({"path": format!("/probe/{kind}"), "port": port}));
+        relay.insert("httpGet".into(), json!({"path": "/probe/liveness", "port": port}));
         // The agent applies the real timeout, and needs a moment to say so.
-        relay.insert(
-            "timeoutSeconds".into(),
-            own.timeout_seconds.unwrap_or(1).max(1).saturating_add(1).into(),
-        );
+        let timeout = own.timeout_seconds.unwrap_or(1).max(1).saturating_add(1);
+        relay.insert("timeoutSeconds".into(), timeout.into());
     }
 
     let Some(Value::Object(lifecycle)) = container.get_mut("lifecycle") else { return Ok(gate) };

@@ -182,7 +182,7 @@ fn remove_copied_role(pod: &mut Value) {
         object(&mut metadata["labels"]).remove(names::ROLE);
     }
     let annotations = object(&mut metadata["annotations"]);
-    for mark in [names::ROLE, names::TOKEN, names::HOLDER, names::MANAGED_BY, names::RELEASED] {
+    for mark in [names::ROLE, names::TOKEN, names::HOLDER, names::MANAGED_BY, names::RELEASED, names::USED] {
         annotations.remove(mark);
     }
 }

@@ -175,7 +175,7 @@ fn gate_takes_over_probes_and_hooks_and_notify_leaves_them() {
         "ports": [{"name": "web", "containerPort": 8080}, {"containerPort": 53, "protocol": "UDP"}],
         "startupProbe": script,
         "readinessProbe": {"httpGet": {"port": "web"}, "initialDelaySeconds": 9, "periodSeconds": 2, "future": 1},
-        "livenessProbe": {"tcpSocket": {"port": "web"}, "timeoutSeconds": 30},
+        "livenessProbe": {"tcpSocket": {"port": "web"}, "timeoutSeconds": 30, "future": 1},
         "lifecycle": {"postStart": script, "preStop": {"sleep": {"seconds": 5}}, "stopSignal": "SIGINT"},
     }}));
     let injected = attempt(&pod, json!({})).unwrap();
@@ -191,8 +191,8 @@ fn gate_takes_over_probes_and_hooks_and_notify_leaves_them() {
     let fields = ["startupProbe", "readinessProbe", "livenessProbe", "lifecycle"];
     let left = json!([
         {"httpGet": {"path": "/probe/lease", "port": 9747}, "periodSeconds": 1, "failureThreshold": i32::MAX},
-        {"httpGet": {"path": "/probe/readiness", "port": 9747}, "timeoutSeconds": 2, "periodSeconds": 2, "future": 1},
-        {"httpGet": {"path": "/probe/liveness", "port": 9747}, "timeoutSeconds": 31},
+        {"httpGet": {"path": "/probe/readiness", "port": 9747}, "timeoutSeconds": 10, "periodSeconds": 1, "failureThreshold": 1},
+        {"httpGet": {"path": "/probe/liveness", "port": 9747}, "timeoutSeconds": 31, "future": 1},
         {"preStop": {"exec": {"command": ["/.singleton/singleton", "pre-stop"]}}, "stopSignal": "SIGINT"},
     ]);
     assert_eq!(json!(fields.map(|field| &app(&injected)[field])), left);

@@ -23,6 +23,7 @@ fn every_pod_answers_for_the_active_one() {
         wait_up_to(secs(5), "only the listener to be left", || sockets() == 1);
     }
     t.singleton("handoff web").success();
-    all_answer_for(&t.wait_successor(&a));
+    t.wait_successor(&a);
+    all_answer_for(&t.wait_settled(&app));
     assert!(t.pods().iter().all(|pod| pod.restarts == 0));
 }

@@ -86,6 +86,16 @@ const WORKLOAD_FAULTS: &[Kind] = &[
         let template = json!({"metadata": {"annotations": {"test/revision": lane.rng.u32(..).to_string()}}});
         lane.patch(&lane.app?.owner_name(), json!({"spec": {"template": template}}))
     }),
+    costly(1, Family::Crash, "bad release", |lane| {
+        // Only Gate tries a revision, and a StatefulSet does not replace a broken pod by itself.
+        let is_tried = |app: &&App| {
+            app.workload_manifest()["spec"]["mode"] == "Gate" && app.owner_name().starts_with("deployment")
+        };
+        let owner = lane.app.filter(is_tried)?.owner_name();
+        lane.patch(&owner, release(true))?;
+        lane.hold(6..12);
+        lane.patch(&owner, release(false))
+    }),
     costly(2, Family::Crash, "holder force-deleted", |lane| {
         lane.delete(&lane.holder()?.object(), json!({"gracePeriodSeconds": 0}))
     }),
@@ -117,6 +127,11 @@ const WORKLOAD_FAULTS: &[Kind] = &[
         lane.delete(&format!("lease/{}", app.name), Value::Null)
     }),
 ];
+
+/// The patch that makes the app exit soon after each start, or takes that back.
+pub fn release(is_broken: bool) -> Value {
+    json!({"spec": {"template": {"metadata": {"annotations": {"test/broken": is_broken.then_some("true")}}}}})
+}
 
 pub struct Lane<'a> {
     t: &'a Scenario,
@@ -175,7 +190,7 @@ impl<'a> Lane<'a> {
     fn hand_off(&self) -> Option<()> {
         let name = &self.app?.name;
         let terms = || self.t.journal(name).terms.len();
-        let (before, limit) = (terms(), now() + secs(3));
+        let (before, limit) = (terms(), now() + secs(4));
         self.patch(
             &format!("sw/{name}"),
             json!({"metadata": {"annotations": {"singleton.rs/handoff": "next"}}}),

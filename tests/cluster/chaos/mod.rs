@@ -5,8 +5,6 @@
 //! cluster's timing.
 
 mod faults;
-#[path = "../../protocol/setting.rs"]
-mod setting;
 mod timeline;
 
 use std::collections::BTreeMap;
@@ -16,15 +14,16 @@ use http::Method;
 
 use crate::support::*;
 use faults::Lane;
-use setting::setting;
 
 /// A tolerance that some outages here exceed, and that bounds the wait after a deleted Lease.
 const TOLERANCE: &str = "20s";
 
-fn workloads() -> [App; 8] {
+fn workloads() -> [App; 10] {
     let guarded = |app: App| app.replicas(3).spec(json!({"outageTolerance": TOLERANCE}));
     [
         guarded(App::gate("gate")).http(),
+        guarded(App::gate("lone")).replicas(1),
+        guarded(App::gate("slow")).http().args("--boot 3").spec(json!({"startTimeout": "10s"})).replicas(1),
         guarded(App::gate("stubborn")).args("--ignore-term --fork").grace(1),
         guarded(App::gate("draining")).args("--drain 0.5").pre_stop(0).replicas(2),
         guarded(App::gate("stateful")).stateful_set(),
@@ -99,6 +98,8 @@ fn changes_of_holder(t: &Scenario, app: &App) -> u64 {
 }
 
 fn recover(t: &Scenario, app: &App) {
+    // The API server may have been down when a bad release was to be taken back.
+    t.patch(&app.owner_name(), faults::release(false));
     wait_for(&format!("{} to have all its pods again", app.name), || {
         replace_restarted_pods(t, app);
         t.is_rolled_out(&app.owner_name())

@@ -150,10 +150,15 @@ impl Scenario {
     pub fn is_rolled_out(&self, object: &str) -> bool {
         let object = self.get(object);
         let count = |field: &str| object["status"][field].as_u64().unwrap_or(0);
+        let (wanted, counts) = match object["spec"]["replicas"].as_u64() {
+            Some(replicas) => (replicas, ["replicas", "updatedReplicas", "readyReplicas"]),
+            None => (
+                count("desiredNumberScheduled"),
+                ["currentNumberScheduled", "updatedNumberScheduled", "numberReady"],
+            ),
+        };
         object["metadata"]["generation"] == count("observedGeneration")
-            && ["replicas", "updatedReplicas", "readyReplicas"]
-                .iter()
-                .all(|n| object["spec"]["replicas"] == count(n))
+            && counts.iter().all(|n| wanted == count(n))
     }
 
     #[track_caller]

@@ -39,16 +39,12 @@ impl App {
 
     fn new(name: &str, mode: &str) -> Self {
         let selector = json!({"matchLabels": {"app": name}});
-        let spread = json!({
-            "maxSkew": 1, "topologyKey": "kubernetes.io/hostname", "whenUnsatisfiable": "DoNotSchedule",
-            "nodeTaintsPolicy": "Honor", "labelSelector": selector, "matchLabelKeys": ["pod-template-hash"],
-        });
         Self {
             name: name.to_owned(),
             kind: "Deployment",
             workload_spec: json!({"mode": mode}),
             owner_spec: json!({"replicas": 2, "selector": selector}),
-            pod_spec: json!({"terminationGracePeriodSeconds": 10, "topologySpreadConstraints": [spread]}),
+            pod_spec: json!({"terminationGracePeriodSeconds": 10}),
             pod_metadata: json!({"labels": {"app": name}}),
             container: json!({
                 "name": "app", "image": "localhost/test-app:scratch", "imagePullPolicy": "Never",
@@ -58,6 +54,24 @@ impl App {
             }),
             restricted: false,
         }
+        .spread()
+    }
+
+    /// Puts the pods of one revision on different nodes.
+    pub fn spread(self) -> Self {
+        let constraint = json!({
+            "maxSkew": 1, "topologyKey": "kubernetes.io/hostname", "whenUnsatisfiable": "DoNotSchedule",
+            "nodeTaintsPolicy": "Honor", "labelSelector": {"matchLabels": {"app": self.name}},
+            "matchLabelKeys": ["pod-template-hash"],
+        });
+        self.pod(json!({"topologySpreadConstraints": [constraint]}))
+    }
+
+    /// The same pods with no SingletonWorkload and no agent. Their terms may overlap, so no journal checks them.
+    pub fn plain(mut self) -> Self {
+        self.workload_spec = Value::Null;
+        self.container["env"][0]["value"] = format!("/journal/{}.unchecked", self.name).into();
+        self.metadata(json!({"labels": {"singleton.rs/workload": null}}))
     }
 
     pub fn replicas(self, replicas: u32) -> Self {
@@ -111,6 +125,11 @@ impl App {
     pub fn stateful_set(mut self) -> Self {
         self.kind = "StatefulSet";
         self.owner(json!({"podManagementPolicy": "Parallel"}))
+    }
+
+    pub fn daemon_set(mut self) -> Self {
+        self.kind = "DaemonSet";
+        self.owner(json!({"replicas": null})).pod(json!({"topologySpreadConstraints": null}))
     }
 
     /// Fit for the restricted Pod Security level, which [`Scenario::enforce_restricted`] must turn on.
@@ -201,7 +220,9 @@ impl Scenario {
     /// Applies the SingletonWorkload and the owner of the pods, or changes them.
     #[track_caller]
     pub fn deploy(&self, app: &App) {
-        self.apply(&format!("{}\n{}", app.workload_manifest(), app.owner_manifest(self)));
+        let workload =
+            if app.workload_spec.is_null() { String::new() } else { app.workload_manifest().to_string() };
+        self.apply(&format!("{workload}\n{}", app.owner_manifest(self)));
     }
 
     /// Deploys the app and waits until it is settled.
@@ -219,8 +240,7 @@ impl Scenario {
             let term = self.journal(&app.name).current()?;
             let pods = self.pods_of(&app.name);
             let role = |name: &str| if name == term.pod { "active" } else { "standby" };
-            let labelled =
-                pods.iter().all(|pod| pod.ready && !pod.terminating && pod.role == role(&pod.name));
+            let labelled = pods.iter().all(|pod| pod.is_steady() && pod.role == role(&pod.name));
             (labelled && pods.iter().any(|pod| pod.name == term.pod)).then_some(term)
         })
     }

@@ -119,11 +119,19 @@ impl Scenario {
         self.kubectl(&format!("logs {pod} --all-containers"))
     }
 
+    /// Runs `work` in a node's network, where the threads that it starts stay.
+    pub fn on_node<T: Send>(&self, node: &str, work: impl FnOnce() -> T + Send) -> T {
+        let enter = || {
+            self.place.cluster.enter_host(node);
+            work()
+        };
+        std::thread::scope(|threads| threads.spawn(enter).join().unwrap())
+    }
+
     /// The body of a successful GET, sent from node n1, which reaches pods and ClusterIPs.
     pub fn http_get(&self, host: &str, port: u16, path: &str) -> Option<String> {
         use std::io::Read;
         let exchange = || {
-            self.place.cluster.enter_host("n1");
             let address = (host.parse::<std::net::IpAddr>().expect("an IP address"), port).into();
             let mut stream = std::net::TcpStream::connect_timeout(&address, super::secs(1)).ok()?;
             stream.set_read_timeout(Some(super::secs(5))).ok()?;
@@ -133,6 +141,6 @@ impl Scenario {
             let (head, body) = reply.split_once("\r\n\r\n")?;
             head.split(' ').nth(1)?.starts_with('2').then(|| body.to_owned())
         };
-        std::thread::scope(|threads| threads.spawn(exchange).join().unwrap())
+        self.on_node("n1", exchange)
     }
 }

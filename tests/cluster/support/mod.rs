@@ -13,6 +13,8 @@ mod pool;
 mod processes;
 mod scenario;
 mod servers;
+#[path = "../../protocol/setting.rs"]
+mod setting;
 mod shell;
 mod user;
 mod wait;
@@ -31,6 +33,7 @@ pub use processes::Process;
 pub use scenario::Scenario;
 pub use serde_json::{Value, json};
 pub use servers::{Product, Server, free_port};
+pub use setting::setting;
 pub use shell::{Background, Shell, code_blocks, objects, read, tool};
 pub use user::User;
 pub use wait::{PATIENCE, Truthy, holds_for, millis, secs, wait_for, wait_up_to};

@@ -55,6 +55,13 @@ impl Pod {
         self.json["metadata"]["annotations"][key].as_str().unwrap_or_default()
     }
 
+    /// Ready, and neither terminating nor about to be replaced for having run the app.
+    pub fn is_steady(&self) -> bool {
+        let is_used =
+            self.role == "standby" && self.annotation("singleton.rs/used") == self.restarts.to_string();
+        self.ready && !self.terminating && !is_used
+    }
+
     /// `pod/NAME`.
     pub fn object(&self) -> String {
         format!("pod/{}", self.name)

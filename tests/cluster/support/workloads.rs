@@ -1,6 +1,6 @@
 //! What the controller says about a SingletonWorkload, and what a Label pod says to it.
 
-use super::{Scenario, Term, Value, wait_for};
+use super::{Scenario, Term, Value, json, wait_for};
 
 impl Scenario {
     pub fn status(&self, workload: &str) -> Value {
@@ -33,6 +33,12 @@ impl Scenario {
             let record = self.record(&term.app);
             record["token"] == term.token && record["note"].is_null()
         });
+    }
+
+    /// A disruption budget that keeps the app's pods from being replaced after their terms.
+    pub fn keep_pods(&self, app: &str) {
+        let spec = json!({"maxUnavailable": 0, "selector": {"matchLabels": {"app": app}}});
+        self.create("poddisruptionbudget", &json!({"metadata": {"name": app}, "spec": spec}));
     }
 
     /// Asks for a handoff as kubectl would, without waiting for the result.

@@ -3,6 +3,7 @@
 mod agents;
 mod label;
 mod node_loss;
+mod rollouts;
 mod schedules;
 mod service;
 mod world;

@@ -37,6 +37,7 @@ impl World {
             unlabelled: Vec::new(),
             lost_nodes: BTreeMap::new(),
             zones: BTreeMap::new(),
+            cordoned: Default::default(),
             reachability: BTreeMap::new(),
             replicas: None,
             accounts: BTreeMap::new(),
@@ -82,7 +83,7 @@ impl World {
             life: Life::Running,
             ready: true,
             is_agent_running: has_agent,
-            agent: has_agent.then(|| Agent { workload: NAME.into(), port: 9747 }),
+            agent: has_agent.then(|| Agent { workload: NAME.into(), port: 9747, gate: None }),
             ..PodView::default()
         };
         self.seen.pods.push(ManagedPod { view: Arc::new(view), selected: true });
