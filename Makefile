@@ -14,7 +14,7 @@ test: ## Run every test, on throwaway clusters (needs root)
 cluster-test: ## Run the cluster tests whose names contain one of the words in ONLY
 	@hack/cluster-test $(ONLY)
 
-demo: ## Show a handoff, a crash and a partition (KEEP=1 to play on; ON=kind or ON=KUBECONFIG-FILE)
+demo: ## Show a lost node, a bad release, a handoff and a crash (KEEP=1 to play on; ON=kind or ON=KUBECONFIG-FILE)
 	@hack/demo
 
 demo-picture: ## Run the demo, and draw its output as docs/demo.svg

@@ -23,7 +23,6 @@ spec:
       containers:
         - name: app
           image: busybox:stable
-          resources: {requests: {cpu: 50m}}
           command:
             - sh
             - -ec

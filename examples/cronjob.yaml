@@ -35,7 +35,6 @@ spec:
           containers:
             - name: payout
               image: busybox:stable
-              resources: {requests: {cpu: 50m}}
               command:
                 - sh
                 - -c

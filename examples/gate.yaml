@@ -1,4 +1,5 @@
-# Three pods, one running process. The app knows nothing of leases: a label on its pods asks for the agent.
+# One replica that never runs twice, and is replaced in seconds when its node is lost. The app knows nothing of
+# leases: a label on its pods asks for the agent. Further replicas are standbys, which make a handoff quicker.
 apiVersion: singleton.rs/v1alpha1
 kind: SingletonWorkload
 metadata:
@@ -11,7 +12,7 @@ kind: Deployment
 metadata:
   name: billing
 spec:
-  replicas: 3
+  replicas: 1
   selector:
     matchLabels: {app: billing}
   template:
@@ -20,7 +21,7 @@ spec:
         app: billing
         singleton.rs/workload: billing
     spec:
-      # A standby on another node can take over when the holder's node is lost.
+      # Standbys, if you add any, are of most use on other nodes.
       topologySpreadConstraints:
         - topologyKey: kubernetes.io/hostname
           maxSkew: 1
@@ -30,12 +31,11 @@ spec:
       containers:
         - name: app
           image: busybox:stable
-          # The agent shares this, and needs the processor to keep its deadlines.
-          resources: {requests: {cpu: 50m}}
           command:
             - sh
             - -c
             - |
+              test -z "$BROKEN" || exit 3
               trap 'echo stopped; kill $!; exit 0' TERM
               echo "started with token $SINGLETON_TOKEN"
               while true; do sleep 3600 & wait; done

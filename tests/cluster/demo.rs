@@ -3,7 +3,7 @@
 use crate::support::*;
 
 #[test]
-fn the_demo_shows_three_handoffs_and_leaves_the_installed_operator_alone() {
+fn the_demo_shows_four_changes_of_holder_and_leaves_the_installed_operator_alone() {
     let t = Scenario::alone();
     let mut demo = t.command("make", "demo");
     demo.env("ON", t.kubeconfig()).env_remove("KEEP");
@@ -14,7 +14,13 @@ fn the_demo_shows_three_handoffs_and_leaves_the_installed_operator_alone() {
         .filter_map(|line| line.trim().strip_prefix("gap with nobody active: ")?.strip_suffix(" ms"));
     let gaps: Vec<i64> = gaps.map(|gap| gap.parse().unwrap()).collect();
     t.report("the demo's gaps in ms", format_args!("{gaps:?}"));
-    assert!(gaps.len() == 3 && gaps.iter().all(|gap| (0..4500).contains(gap)), "{shown}");
+    // The lost node may be that of the operator's elected replica.
+    let budgets = [20_000, 5000, 4500, 4500];
+    assert!(
+        gaps.len() == 4 && gaps.iter().zip(budgets).all(|(gap, most)| (0..most).contains(gap)),
+        "{shown}"
+    );
+    assert!(shown.contains("exited with code 3"), "{shown}");
     assert!(t.try_get("namespace/singleton-demo").is_none());
     assert_eq!(t.operator_pods().len(), 2);
 }
