@@ -226,6 +226,16 @@ spec:
                 x-kubernetes-validations:
                 - message: service must be a name of lower-case letters, digits and dashes
                   rule: self.matches('^[a-z0-9]([-a-z0-9]*[a-z0-9])?$')
+              startTimeout:
+                description: "Gate: how long a new revision's app may take to become ready, before the role goes back to the old one. From 1s to 24h. Default: what the app's startup or liveness probe allows, or else 1m."
+                maxLength: 32
+                nullable: true
+                type: string
+                x-kubernetes-validations:
+                - message: startTimeout must be a duration from 1s to 24h, written like 10s or 1m30s
+                  rule: >-
+                    self.matches('^(0|([0-9]{1,6}([.][0-9]+)?(ms|s|m|h)){1,4})$') && duration(self)
+                    >= duration('1s') && duration(self) <= duration('24h')
               suspend:
                 default: false
                 description: While true, the active pod steps down and nobody succeeds it.
@@ -270,6 +280,9 @@ spec:
             - fieldPath: .forwardPorts
               message: forwardPorts applies only to mode Gate; remove it
               rule: "!has(self.forwardPorts) || self.mode in ['Gate']"
+            - fieldPath: .startTimeout
+              message: startTimeout applies only to mode Gate; remove it
+              rule: "!has(self.startTimeout) || self.mode in ['Gate']"
             - fieldPath: .hooks
               message: hooks applies only to mode Notify; remove it
               rule: "!has(self.hooks) || self.mode in ['Notify']"
@@ -289,7 +302,7 @@ spec:
                 nullable: true
                 type: string
               conditions:
-                description: "Ready: a pod is active and Ready. Progressing: the role is moving. Blocked: it cannot move without help. ServiceRouted: spec.service follows the active pod."
+                description: "Ready: a pod is active and Ready. Progressing: the role is moving. Blocked: it cannot move without help. ServiceRouted: spec.service follows the active pod. RolloutStalled: a rollout will not go on by itself."
                 items:
                   description: >-
                     Condition contains details for one aspect of the current state of this API
@@ -417,6 +430,50 @@ spec:
                 description: "Gate and Notify: how long the holder could run if the API server went away now."
                 nullable: true
                 type: string
+              revisions:
+                description: "Gate: the revisions of the pod template that have been tried, while they have pods. At most 32."
+                items:
+                  description: What is known of one revision of the pod template.
+                  properties:
+                    afterToken:
+                      description: The token of the term before the trial.
+                      format: int64
+                      minimum: 0.0
+                      nullable: true
+                      type: integer
+                    exit:
+                      description: How the trial ended, such as the app's exit code.
+                      nullable: true
+                      type: string
+                    name:
+                      description: The pods' label pod-template-hash or controller-revision-hash.
+                      type: string
+                    pod:
+                      description: The pod that was tried.
+                      nullable: true
+                      type: string
+                    problem:
+                      description: What the app's probe said.
+                      nullable: true
+                      type: string
+                    since:
+                      description: When it entered that state.
+                      format: date-time
+                      type: string
+                    state:
+                      description: "Trial: one of its pods is being given the role. Proven: its app has been active and ready. Failed: its app exited or ran out of time."
+                      enum:
+                      - Trial
+                      - Proven
+                      - Failed
+                      type: string
+                  required:
+                  - name
+                  - since
+                  - state
+                  type: object
+                maxItems: 32
+                type: array
               since:
                 description: When the active pod took the role.
                 format: date-time

@@ -413,6 +413,19 @@ spec:
                 - message: service must be a name of lower-case letters, digits and
                     dashes
                   rule: self.matches('^[a-z0-9]([-a-z0-9]*[a-z0-9])?$')
+              startTimeout:
+                description: 'Gate: how long a new revision''s app may take to become
+                  ready, before the role goes back to the old one. From 1s to 24h.
+                  Default: what the app''s startup or liveness probe allows, or else
+                  1m.'
+                maxLength: 32
+                nullable: true
+                type: string
+                x-kubernetes-validations:
+                - message: startTimeout must be a duration from 1s to 24h, written
+                    like 10s or 1m30s
+                  rule: self.matches('^(0|([0-9]{1,6}([.][0-9]+)?(ms|s|m|h)){1,4})$')
+                    && duration(self) >= duration('1s') && duration(self) <= duration('24h')
               suspend:
                 default: false
                 description: While true, the active pod steps down and nobody succeeds
@@ -461,6 +474,9 @@ spec:
             - fieldPath: .forwardPorts
               message: forwardPorts applies only to mode Gate; remove it
               rule: '!has(self.forwardPorts) || self.mode in [''Gate'']'
+            - fieldPath: .startTimeout
+              message: startTimeout applies only to mode Gate; remove it
+              rule: '!has(self.startTimeout) || self.mode in [''Gate'']'
             - fieldPath: .hooks
               message: hooks applies only to mode Notify; remove it
               rule: '!has(self.hooks) || self.mode in [''Notify'']'
@@ -482,7 +498,8 @@ spec:
               conditions:
                 description: 'Ready: a pod is active and Ready. Progressing: the role
                   is moving. Blocked: it cannot move without help. ServiceRouted:
-                  spec.service follows the active pod.'
+                  spec.service follows the active pod. RolloutStalled: a rollout will
+                  not go on by itself.'
                 items:
                   description: Condition contains details for one aspect of the current
                     state of this API Resource.
@@ -534,7 +551,7 @@ spec:
                 x-kubernetes-list-type: map
               failoverTime:
                 description: 'Gate and Notify: how long a takeover would wait if the
-                  holder fell silent now.'
+                  holder''s node were lost now.'
                 nullable: true
                 type: string
               handoffs:
@@ -597,6 +614,13 @@ spec:
                   type: string
                 maxItems: 64
                 type: array
+              lostNodes:
+                description: 'Gate and Notify: nodes of this workload''s pods that
+                  have fallen silent. New pods avoid them.'
+                items:
+                  type: string
+                maxItems: 64
+                type: array
               observedGeneration:
                 description: The generation of the spec that this status describes.
                 format: int64
@@ -607,6 +631,53 @@ spec:
                   API server went away now.'
                 nullable: true
                 type: string
+              revisions:
+                description: 'Gate: the revisions of the pod template that have been
+                  tried, while they have pods. At most 32.'
+                items:
+                  description: What is known of one revision of the pod template.
+                  properties:
+                    afterToken:
+                      description: The token of the term before the trial.
+                      format: int64
+                      minimum: 0
+                      nullable: true
+                      type: integer
+                    exit:
+                      description: How the trial ended, such as the app's exit code.
+                      nullable: true
+                      type: string
+                    name:
+                      description: The pods' label pod-template-hash or controller-revision-hash.
+                      type: string
+                    pod:
+                      description: The pod that was tried.
+                      nullable: true
+                      type: string
+                    problem:
+                      description: What the app's probe said.
+                      nullable: true
+                      type: string
+                    since:
+                      description: When it entered that state.
+                      format: date-time
+                      type: string
+                    state:
+                      description: 'Trial: one of its pods is being given the role.
+                        Proven: its app has been active and ready. Failed: its app
+                        exited or ran out of time.'
+                      enum:
+                      - Trial
+                      - Proven
+                      - Failed
+                      type: string
+                  required:
+                  - name
+                  - since
+                  - state
+                  type: object
+                maxItems: 32
+                type: array
               since:
                 description: When the active pod took the role.
                 format: date-time
@@ -631,8 +702,8 @@ spec:
                 nullable: true
                 type: string
               witnesses:
-                description: 'Gate and Notify: the standbys that answer the holder''s
-                  heartbeats.'
+                description: 'Gate and Notify: the standbys and the replica of the
+                  operator that answer the holder''s heartbeats.'
                 items:
                   type: string
                 maxItems: 64
@@ -689,6 +760,9 @@ metadata:
 rules:
   # A node's taints can prove that its pods have stopped.
   - {apiGroups: [""], resources: [nodes], verbs: [get, list, watch]}
+  # A namespace's UID tells a restored Lease from the original. The uninstall hook must tell a deleted namespace
+  # from one that it may not search.
+  - {apiGroups: [""], resources: [namespaces], verbs: [get]}
   - apiGroups: [admissionregistration.k8s.io]
     resources: [mutatingwebhookconfigurations]
     resourceNames: [singleton-operator]
@@ -708,6 +782,10 @@ rules:
   # Some clusters ask this of whoever sets owner references, along with delete on the owned kind.
   - {apiGroups: [singleton.rs], resources: [singletonworkloads/finalizers], verbs: [update]}
   - {apiGroups: [""], resources: [pods], verbs: [get, list, watch, patch]}
+  # To take a lost node's pods out of their Services and have them replaced, and likewise those with a void token.
+  - {apiGroups: [""], resources: [pods], verbs: [delete]}
+  - {apiGroups: [""], resources: [pods/status], verbs: [patch]}
+  - {apiGroups: [""], resources: [serviceaccounts], verbs: [list, watch]}
   - {apiGroups: [""], resources: [pods/eviction], verbs: [create]}
   - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [get, list, watch, create, patch, delete]}
   - {apiGroups: [events.k8s.io], resources: [events], verbs: [create]}
@@ -787,6 +865,8 @@ metadata:
 rules:
   - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [create]}
   - {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [singleton-operator], verbs: [get, list, watch, patch]}
+  - {apiGroups: [""], resources: [pods], verbs: [list, watch, patch]}
+  - {apiGroups: [""], resources: [pods/status], verbs: [patch]}
   - {apiGroups: [""], resources: [secrets], verbs: [create]}
   - {apiGroups: [""], resources: [secrets], resourceNames: [singleton-operator-tls], verbs: [get, list, watch, update]}
 ---
@@ -909,6 +989,7 @@ spec:
           ports:
             - {name: webhook, containerPort: 9443}
             - {name: metrics, containerPort: 8080}
+            - {name: witness, containerPort: 9747, protocol: UDP}
           readinessProbe:
             httpGet: {path: /readyz, port: metrics}
             periodSeconds: 2
