@@ -10,6 +10,8 @@ use crate::store::StoreError;
 const REFUSED_TIMEOUT: Duration = Duration::from_secs(2);
 /// How long to try a store that has never answered at all.
 const NO_ANSWER_TIMEOUT: Duration = Duration::from_secs(8);
+/// How long to try a store that has only ever said that it has no room.
+const NO_ROOM_TIMEOUT: Duration = Duration::from_secs(60);
 /// How long a store must have failed before the waiter says so.
 const WARN_AFTER: Duration = Duration::from_secs(1);
 /// The bounds of the time between two reads by a caller that waits for a run and has no watch.
@@ -27,6 +29,8 @@ pub(super) struct WaitPolicy {
     token_at_deadline: Option<u64>,
     failing_since: Option<Moment>,
     has_warned: bool,
+    /// The store has said that it is not ready, so its address is right.
+    has_answered: bool,
 }
 
 /// What a waiter knows.
@@ -49,6 +53,7 @@ impl WaitPolicy {
             token_at_deadline: None,
             failing_since: None,
             has_warned: false,
+            has_answered: false,
         }
     }
 
@@ -82,14 +87,15 @@ impl WaitPolicy {
         match status.trouble {
             None => {}
             Some(StoreError::NotReady(cause)) if is_late => return Err(self.timeout(cause.clone())),
-            Some(StoreError::NotReady(_)) => {}
             Some(trouble) => {
-                let limit = if matches!(trouble, StoreError::Unknown(_)) {
-                    NO_ANSWER_TIMEOUT
-                } else {
-                    REFUSED_TIMEOUT
+                self.has_answered |= matches!(trouble, StoreError::NotReady(_));
+                let limit = match trouble {
+                    _ if self.has_answered => NO_ROOM_TIMEOUT,
+                    StoreError::Unknown(_) => NO_ANSWER_TIMEOUT,
+                    _ => REFUSED_TIMEOUT,
                 };
-                let is_over = if status.has_read { is_late } else { is_past(self.began, limit) };
+                let is_over = (is_late && (status.has_read || self.has_answered))
+                    || (!status.has_read && is_past(self.began, limit));
                 if is_over || matches!(trouble, StoreError::Denied(_)) {
                     return Err(trouble.clone().into());
                 }

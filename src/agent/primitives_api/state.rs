@@ -1,5 +1,7 @@
 //! The workload's state, or that of a lock which the caller holds.
 
+use std::time::Duration;
+
 use axum::Json;
 use axum::body::Body;
 use axum::extract::State;
@@ -9,7 +11,11 @@ use serde_json::{Value, json};
 
 use super::{Api, Params, Refusal, bytes};
 use crate::agent::lease_handle::Stage;
+use crate::clock;
 use crate::primitives::{Access, Error, MAX_STATE, Update};
+
+/// It covers a change of etcd's leader. A pod's term can outlast a long outage, for which the app must not block.
+const RETRY_FOR: Duration = Duration::from_secs(10);
 
 pub const VERSION: &str = "singleton-version";
 pub const SCHEMA: &str = "singleton-schema";
@@ -40,7 +46,10 @@ pub async fn read(
 ) -> Result<impl IntoResponse, Refusal> {
     let snapshot = match &params.hold {
         Some(hold) => api.holds.find(hold).await?.guard().read_state().await?,
-        None => api.state.read(api.token().map_or(Access::Outsider, Access::Holder)).await?,
+        None => match api.token() {
+            Some(token) => api.state.read_while(Access::Holder(token), api.may_retry(token)).await?,
+            None => api.state.read(Access::Outsider).await?,
+        },
     };
     let revision = snapshot.revision(params.previous);
     let headers = [
@@ -81,6 +90,11 @@ impl Api {
         self.lease.status.borrow().term.filter(|term| term.stage < Stage::Overdue).map(|term| term.token)
     }
 
+    fn may_retry(&self, token: u64) -> impl Fn() -> bool {
+        let deadline = clock::now() + RETRY_FOR;
+        move || self.token() == Some(token) && clock::now() < deadline
+    }
+
     /// Names the pod's present token, unless the caller has named a token or a hold.
     fn in_this_term(&self, params: WriteParams) -> WriteParams {
         WriteParams { token: params.token.or(self.token().filter(|_| params.hold.is_none())), ..params }
@@ -98,7 +112,7 @@ impl Api {
                 }
             }
             (None, Some(named), Some(held)) if named == held => {
-                self.state.write(Access::Holder(held), update).await
+                self.state.write_while(Access::Holder(held), update, self.may_retry(held)).await
             }
             (None, Some(named), Some(_)) => Err(stale(named)),
             (None, ..) => {

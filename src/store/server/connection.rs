@@ -11,6 +11,8 @@ use tokio::sync::watch;
 use tokio::task::AbortHandle;
 
 use super::{Address, Backend, Host};
+use crate::clock;
+use crate::lease::Backoff;
 use crate::store::StoreError;
 use crate::store::timeout::detect_timeout;
 
@@ -18,6 +20,8 @@ use crate::store::timeout::detect_timeout;
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(7);
 /// How long a host has before the next one is tried as well.
 const HEAD_START: Duration = Duration::from_millis(500);
+/// Each attempt costs a server that has no room some work, so the next one must not follow at once.
+const FULL_PAUSE: Duration = Duration::from_millis(200);
 
 /// It is shared, so that an attempt outlives a caller whose timeout is shorter.
 type Attempt<B> = Shared<BoxFuture<'static, Result<Arc<Connection<B>>, StoreError>>>;
@@ -85,7 +89,10 @@ async fn connect_to_any<B: Backend>(
                 causes.push(error.to_string());
             }
             Ok(None) if is_denied => return Err(StoreError::Denied(causes.join("; "))),
-            Ok(None) if is_full => return Err(StoreError::NotReady(causes.join("; "))),
+            Ok(None) if is_full => {
+                tokio::time::sleep(Backoff::new(FULL_PAUSE).next(FULL_PAUSE, clock::random_id())).await;
+                return Err(StoreError::NotReady(causes.join("; ")));
+            }
             Ok(None) => return Err(StoreError::Unavailable(causes.join("; "))),
             Err(_slow) => {}
         }

@@ -15,6 +15,7 @@ use std::time::Duration;
 use futures::future::{BoxFuture, try_join_all};
 use futures::stream::{self, BoxStream};
 use futures::{FutureExt, StreamExt};
+use tokio::io::AsyncReadExt;
 use tokio::sync::Mutex;
 use zookeeper_client::{
     Acls, AddWatchMode, Client, Connector, CreateMode, CreateOptions, Error, EventType, MultiWriteError,
@@ -25,16 +26,14 @@ use super::server::{
     Address, Backend, Host, LONGEST_LEASE, StoreResult, Tls, Write, WriteOutcome, dial, pack, unpack,
 };
 use super::{Change, Entry, Key, Kind, PAGE_SIZE, Page, StoreError, Version};
-use crate::clock;
-use crate::lease::Backoff;
 
 /// The most that a record's own node holds. By default a request is limited to 1 MiB.
 const HEAD: usize = 900 * 1024;
 /// The client allows two fifths of this for connecting.
 const SESSION_TIMEOUT: Duration = Duration::from_secs(20);
 const CREATION_COUNTERS: u8 = 32;
-/// How long to try a server that accepts a connection and then closes it.
-const WAIT_FOR_ROOM: Duration = Duration::from_secs(5);
+/// How soon a server that has no room closes a connection.
+const HANG_UP: Duration = Duration::from_millis(250);
 
 pub struct ZooKeeper {
     client: Client,
@@ -63,7 +62,7 @@ impl Backend for ZooKeeper {
         let connector = || Client::connector().with_session_timeout(SESSION_TIMEOUT).with_fail_eagerly();
         // A login that is sent along with the greeting sometimes breaks a connection to the Netty server, so it
         // goes that way only to a server which takes nothing without one.
-        let connected = match (start_session_when_there_is_room(connector, address, host).await?, &login) {
+        let connected = match (start_first_session(connector, address, host).await?, &login) {
             (Err(Error::AuthFailed), Some(login)) => {
                 start_session(connector().with_auth("digest", login.as_bytes()), address, host).await?
             }
@@ -268,23 +267,31 @@ impl ZooKeeper {
     }
 }
 
-/// A server that has reached `maxClientCnxns` hangs up without a word, just like one that expects TLS.
-async fn start_session_when_there_is_room(
+/// A server that has reached `maxClientCnxns` hangs up without a word, just like one that expects TLS. But it
+/// does so before the client has said anything.
+async fn start_first_session(
     connector: impl Fn() -> Connector,
     address: &Address,
     host: &Host,
 ) -> StoreResult<Result<(Client, BoxFuture<'static, ()>), Error>> {
-    let (deadline, mut backoff) = (clock::now() + WAIT_FOR_ROOM, Backoff::new(Duration::from_millis(100)));
+    let mut tries = 0;
     loop {
         let started = start_session(connector(), address, host).await;
-        let is_turned_away = matches!(
+        tries += 1;
+        if !matches!(
             started,
             Ok(Err(Error::NoHosts | Error::ConnectionLoss)) | Err(StoreError::Unavailable(_))
-        );
-        if !is_turned_away || clock::now() >= deadline || dial::tcp(host).await.is_err() {
+        ) {
             return started;
         }
-        tokio::time::sleep(backoff.next(Duration::from_millis(500), clock::random_id())).await;
+        let mut probe = dial::tcp(host).await?;
+        if tokio::time::timeout(HANG_UP, probe.read_u8()).await.is_ok() {
+            return Err(StoreError::NotReady(
+                "it hangs up at once; check its maxClientCnxns, and any proxy".into(),
+            ));
+        } else if tries == 3 {
+            return started;
+        }
     }
 }
 
@@ -321,7 +328,7 @@ fn failure(error: Error) -> StoreError {
             StoreError::Denied(error.to_string())
         }
         Error::NoHosts => StoreError::Unavailable(
-            "cannot connect; check the address, that the server runs, its maxClientCnxns, and whether it needs TLS".into(),
+            "cannot connect; check the address, that the server runs, and whether it needs TLS".into(),
         ),
         _ => StoreError::Unknown(error.to_string()),
     }
