@@ -104,7 +104,8 @@ fn an_unknown_outcome_stands_until_it_is_retried_resolved_or_forgotten() {
 fn a_signal_to_the_whole_group_interrupts_and_only_finished_runs_expire() {
     let t = Scenario::shared();
     let user = t.user("user");
-    let work = r#"trap "exit 1" TERM; kill 0; sleep 600"#;
+    let work =
+        r#"trap "exit 1" TERM; kill -TERM -$(cut -d" " -f5 /proc/$PPID/stat); while :; do sleep 0.1; done"#;
     assert_eq!(
         user.run(&format!("setsid -w singleton once cut --expire 1s -- sh -c '{work}'")).code,
         Some(1)
