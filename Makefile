@@ -1,6 +1,6 @@
 # docs/testing.md explains the variables.
 
-.PHONY: help dist test cluster-test demo demo-picture chaos simulate model mutants bench lint generate install-test
+.PHONY: help dist test cluster-test demo demo-picture chaos simulate model mutants bench lint generate install-test upgrade-test
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "%-14s %s\n", $$1, $$2 }' Makefile
@@ -48,3 +48,6 @@ generate: ## Rewrite crds/, deploy/install.yaml and the tables of docs/reference
 
 install-test: ## Try `cargo install` and a packaged chart outside the checkout (a whole build; needs root)
 	@hack/install-test
+
+upgrade-test: ## Upgrade release 0.1.0 under running workloads (builds it, unless OLD_BINARY names it; needs root)
+	@hack/upgrade-test

@@ -48,12 +48,13 @@ add_program() { # ROOTFS PROGRAM: one of this host's programs, with its librarie
 }
 
 load() { # ARCHIVE...
-  local archive node loaded
+  local archive node loaded sum
   for archive in "$@"; do
     loaded=$DIR/${archive##*/}.loaded
-    ! cmp -s "$loaded" <(digest "$archive") || continue
+    sum=$(digest "$archive")
+    ! grep -sqx "$sum" "$loaded" || continue
     for node in $(nodes); do on "$node" ctr -n k8s.io images import - <"$archive" >/dev/null; done
-    digest "$archive" >"$loaded"
+    echo "$sum" >"$loaded"
   done
 }
 

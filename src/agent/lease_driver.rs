@@ -23,6 +23,8 @@ pub struct LeaseDriver {
     status: watch::Sender<LeaseStatus>,
     commands: mpsc::UnboundedReceiver<LeaseCommand>,
     troubled: bool,
+    /// The token of the latest term of another pod that the log has named.
+    named_token: Option<u64>,
 }
 
 impl LeaseDriver {
@@ -35,7 +37,17 @@ impl LeaseDriver {
         let (status, statuses) = watch::channel(LeaseStatus::default());
         let (command, commands) = mpsc::unbounded_channel();
         let note = AgentNote::default();
-        let this = Self { session, heartbeats, metrics, tree, note, status, commands, troubled: false };
+        let this = Self {
+            session,
+            heartbeats,
+            metrics,
+            tree,
+            note,
+            status,
+            commands,
+            troubled: false,
+            named_token: None,
+        };
         (this, LeaseHandle { status: statuses, commands: command })
     }
 
@@ -55,6 +67,7 @@ impl LeaseDriver {
                 self.heartbeats.send(to, &packet);
             }
             self.report_change(before, after);
+            self.report_holder();
             self.report_trouble();
             tokio::select! {
                 biased;
@@ -139,6 +152,15 @@ impl LeaseDriver {
                 info!(%reason, "stepping down");
             }
             _ => {}
+        }
+    }
+
+    /// `kubectl logs deployment/NAME` often lands on a standby, whose log should say where to look instead.
+    fn report_holder(&mut self) {
+        let token = self.session.record().map(|record| record.token);
+        if let Some(holder) = self.session.other_holder().filter(|_| token != self.named_token) {
+            info!(active_pod = holder.name, node = holder.node, token, "another pod is active");
+            self.named_token = token;
         }
     }
 

@@ -9,6 +9,8 @@ pub const ANNOTATION: &str = "singleton.rs/agent";
 pub const PORT_ANNOTATION: &str = "singleton.rs/port";
 /// The pod annotation that names the signal that stops the app, in place of the image's STOPSIGNAL.
 pub const STOP_SIGNAL_ANNOTATION: &str = "singleton.rs/stop-signal";
+/// kubectl's pod annotation that names the main container.
+pub const DEFAULT_CONTAINER: &str = "kubectl.kubernetes.io/default-container";
 /// Heartbeats (UDP), probes and metrics (TCP). The local API is on the next port, on loopback.
 pub const DEFAULT_PORT: u16 = 9747;
 

@@ -7,6 +7,7 @@ pub mod launch;
 pub mod names;
 pub mod note;
 pub mod probe_times;
+pub mod rights;
 mod selector;
 mod spec;
 mod state;

@@ -1,17 +1,20 @@
 //! The command line: one file a verb.
 
+mod active_pod;
 mod adopt;
 mod agent;
 mod completion;
 mod connection;
 mod controller;
 mod doctor;
+mod exec;
 mod guarded;
 mod handoff;
 mod inject;
 mod install;
 mod lock;
 mod logging;
+mod logs;
 mod once;
 mod output;
 mod pre_stop;
@@ -46,6 +49,10 @@ enum Verb {
     Adopt(adopt::Args),
     /// Show who is active, why, and what to do if nobody is
     Status(status::Args),
+    /// Print the active pod's log
+    Logs(logs::Args),
+    /// Run a command in the active pod, through kubectl
+    Exec(exec::Args),
     /// Ask the active pod to step down, and wait for its successor
     Handoff(handoff::Args),
     /// Stop the active pod, and promote nobody
@@ -118,6 +125,8 @@ fn dispatch(Cli { connection, verb }: Cli) -> anyhow::Result<ExitCode> {
     match verb {
         Verb::Adopt(args) => block_on(adopt::run(&connection, args)),
         Verb::Status(args) => block_on(status::run(&connection, args)),
+        Verb::Logs(args) => block_on(logs::run(&connection, args)),
+        Verb::Exec(args) => block_on(exec::run(&connection, args)),
         Verb::Suspend(args) => block_on(suspend::run(&connection, args, true)),
         Verb::Resume(args) => block_on(suspend::run(&connection, args, false)),
         Verb::Doctor(args) => block_on(doctor::run(&connection, args)),

@@ -17,4 +17,5 @@ mod primitives;
 mod security;
 mod side_by_side;
 mod stores;
+mod upgrade;
 mod webhook;

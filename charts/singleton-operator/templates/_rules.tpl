@@ -1,3 +1,5 @@
+{{/* src/api/rights.rs has the same rights for `doctor`, and a test compares the two. */}}
+
 {{/* In each namespace that is served. */}}
 {{- define "singleton.workloadRules" -}}
 - {apiGroups: [singleton.rs], resources: [singletonworkloads], verbs: [get, list, watch, patch]}

@@ -1,6 +1,6 @@
 //! Reads what the checks need, and runs them. It stores nothing in the cluster.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
 use futures::future::try_join_all;
 use k8s_openapi::api::apps::v1::Deployment;
@@ -77,13 +77,8 @@ impl Survey {
         }
 
         let namespaces: Vec<_> = namespaces.collect();
-        for operator in &operators {
-            let served = namespaces.iter().filter(|namespace| operator.serves(namespace));
-            let scopes: BTreeSet<_> =
-                served.map(|name| (!operator.namespaces.is_empty()).then_some(name.as_str())).collect();
-            for scope in scopes {
-                self.rights(&Needs::of_operator(&operator.namespace, &operator.account, scope)).await;
-            }
+        for needs in operators.iter().flat_map(|operator| Needs::of_operator(operator, &namespaces)) {
+            self.rights(&needs).await;
         }
         operators
     }

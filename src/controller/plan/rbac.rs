@@ -3,11 +3,12 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-use k8s_openapi::api::rbac::v1::{PolicyRule, Subject};
+use k8s_openapi::api::rbac::v1::Subject;
 use kube::ResourceExt;
 
 use super::{FollowUp, Inputs, Write};
 use crate::api::conditions::{Finding, Reason};
+use crate::api::rights;
 use crate::controller::observe::ManagedPod;
 use crate::lease::Record;
 
@@ -32,7 +33,7 @@ pub(super) fn grant(
         return (Vec::from_iter((taken && bound).then_some(Write::Binding(Vec::new()))), FollowUp::default());
     }
 
-    let rules = rules(inputs.name);
+    let rules: Vec<_> = rights::AGENT.iter().map(|rule| rule.for_name(inputs.name)).collect();
     if role.as_ref().is_none_or(|role| role.rules != rules || role.owner != uid) {
         writes.push(Write::Role(rules));
     }
@@ -73,19 +74,4 @@ fn subject(inputs: &Inputs, account: &str) -> Subject {
         namespace: Some(inputs.namespace.into()),
         api_group: None,
     }
-}
-
-fn rules(workload: &str) -> Vec<PolicyRule> {
-    let rule = |group: &str, resource: &str, verbs: &[&str]| PolicyRule {
-        api_groups: Some(vec![group.into()]),
-        resources: Some(vec![resource.into()]),
-        resource_names: Some(vec![workload.into()]),
-        verbs: verbs.iter().map(ToString::to_string).collect(),
-        non_resource_urls: None,
-    };
-    vec![
-        rule("coordination.k8s.io", "leases", &["get", "watch", "patch"]),
-        // A server-side apply names its object, so this allows creating that one only.
-        rule("singleton.rs", "singletonstates", &["get", "watch", "create", "patch"]),
-    ]
 }

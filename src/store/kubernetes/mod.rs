@@ -25,6 +25,7 @@ use super::{Change, Entry, Key, Kind, PAGE_SIZE, Page, Reply, Store, StoreError,
 
 const JSON: &str = "application/json";
 const MERGE_PATCH: &str = "application/merge-patch+json";
+const JSON_PATCH: &str = "application/json-patch+json";
 const APPLY_PATCH: &str = "application/apply-patch+yaml";
 /// Spares the answer to a write from repeating a large state.
 const METADATA_ONLY: &str = "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1,application/json";
@@ -140,8 +141,9 @@ impl Store for KubernetesStore {
                 other => other.cloned(),
             };
             let body = object::body(key, expected.as_ref(), &value)?;
+            let patch = if key.kind == Kind::State { JSON_PATCH } else { MERGE_PATCH };
             let written = match expected {
-                Some(_) => self.call::<Object>(Method::PATCH, self.path(key), Some((MERGE_PATCH, body))),
+                Some(_) => self.call::<Object>(Method::PATCH, self.path(key), Some((patch, body))),
                 None => self.call(Method::POST, self.collection(key.kind), Some((JSON, body))),
             };
             let written = written.await.map_err(|error| match expected {
@@ -224,6 +226,9 @@ fn request(
     let (content, body) =
         body.map_or((JSON, Vec::new()), |(content, body)| (content, body.to_string().into()));
     let request = http::Request::builder().method(method).uri(path).header(header::CONTENT_TYPE, content);
-    let request = request.header(header::ACCEPT, if content == MERGE_PATCH { METADATA_ONLY } else { JSON });
+    let request = request.header(
+        header::ACCEPT,
+        if matches!(content, MERGE_PATCH | JSON_PATCH) { METADATA_ONLY } else { JSON },
+    );
     request.body(body).map_err(kube::Error::HttpError)
 }

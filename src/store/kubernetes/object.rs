@@ -42,15 +42,21 @@ pub(super) fn blank_state(key: &Key) -> Value {
     json!({"apiVersion": STATE_API, "kind": "SingletonState", "metadata": {"name": key.name}})
 }
 
-/// A merge patch that is conditional on `expected`, or without one, a new Lease.
+/// A patch that is conditional on `expected`, or without one, a new Lease. A state's is a JSON patch.
 pub(super) fn body(key: &Key, expected: Option<&Version>, value: &[u8]) -> Result<Value, StoreError> {
     let record = || Record::decode(value).map_err(|error| StoreError::Denied(format!("{key}: {error}")));
     Ok(match expected {
-        // A state document spells out its absent fields as nulls, so the merge leaves nothing of the old one.
+        // The API server takes much longer to merge a large state than to replace it.
         Some(version) if key.kind == Kind::State => {
             let spec: Value = serde_json::from_slice(value)
                 .map_err(|error| StoreError::Denied(format!("{key}: {error}")))?;
-            json!({"metadata": lease::precondition(version), "spec": spec})
+            let set = |path: &str, value: Value| {
+                Value::from_iter([("op", "add".into()), ("path", path.into()), ("value", value)])
+            };
+            let mut metadata = lease::precondition(version);
+            let conditions = ["uid", "resourceVersion"]
+                .map(|field| set(&format!("/metadata/{field}"), metadata[field].take()));
+            conditions.into_iter().chain([set("/spec", spec)]).collect()
         }
         Some(version) => record_patch(&record()?, version),
         None => {

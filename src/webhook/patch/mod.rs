@@ -23,7 +23,6 @@ use crate::api::injection::{self, Injection, ModeSettings, Notify};
 use crate::api::{Mode, SingletonWorkload, launch, names};
 
 const WRAPPER: [&str; 3] = [injection::BINARY, "agent", "--"];
-const DEFAULT_CONTAINER: &str = "kubectl.kubernetes.io/default-container";
 const DEFAULT_GRACE_SECONDS: u64 = 30;
 /// The settings travel in one environment variable, which Linux limits to 128 KiB.
 const SETTINGS_LIMIT: usize = 120 * 1024;
@@ -131,8 +130,10 @@ fn choose_container<'a>(
         (_, []) => Err(Refusal::Malformed("spec.containers is empty".into())),
         (None, [only]) => Ok((0, only)),
         (None, all) => {
-            let default =
-                all.iter().enumerate().find(|(_, c)| pod.annotation(DEFAULT_CONTAINER) == Some(&c.name));
+            let default = all
+                .iter()
+                .enumerate()
+                .find(|(_, c)| pod.annotation(injection::DEFAULT_CONTAINER) == Some(&c.name));
             default
                 .ok_or_else(|| Refusal::SeveralContainers { workload: workload.name_any(), names: names() })
         }

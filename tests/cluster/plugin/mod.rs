@@ -2,6 +2,7 @@
 
 pub mod doctor;
 mod habits;
+mod logs;
 
 use std::fs;
 

@@ -22,9 +22,10 @@ pub fn check<S: Subject>(subject: &S) {
     // A new server grants nothing at first.
     let first = subject.peer();
     first.run(first.lock("first", 10).release()).unwrap();
-    let clauses: [fn(&S); 12] = [
+    let clauses: [fn(&S); 13] = [
         of_racing_swaps_one_wins,
         a_version_never_comes_back,
+        a_states_version_never_comes_back,
         a_watch_reports_the_record_and_its_changes,
         racing_lockers_take_turns,
         waiters_are_served_in_order,
@@ -141,6 +142,19 @@ fn a_version_never_comes_back(subject: &impl Subject) {
         assert_eq!(store.remove(&key, &old).await, Err(StoreError::Conflict));
         assert_eq!(store.read(&key).await.unwrap().unwrap().version, new);
     });
+}
+
+/// Kubernetes writes a state in another way than a lease record.
+fn a_states_version_never_comes_back(subject: &impl Subject) {
+    let (peer, key) = (subject.peer(), Key::of(Kind::State, "replaced"));
+    let document = || read("src/primitives/tests/fixtures/state-1.json").into_bytes();
+    let swap = |expected| peer.run(peer.store.swap(&key, expected, document()));
+    let old = swap(None).unwrap();
+    peer.run(peer.store.remove(&key, &old)).unwrap();
+    assert_eq!(swap(Some(&old)), Err(StoreError::Conflict));
+    let new = swap(None).unwrap();
+    assert_eq!([swap(None), swap(Some(&old))], [const { Err(StoreError::Conflict) }; 2]);
+    swap(Some(&new)).unwrap();
 }
 
 fn a_watch_reports_the_record_and_its_changes(subject: &impl Subject) {

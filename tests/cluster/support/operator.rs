@@ -90,7 +90,7 @@ impl Scenario {
     }
 
     #[track_caller]
-    pub(super) fn install_operator(&self, image: &str, chart: &str, flags: &str) {
+    pub fn install_operator(&self, image: &str, chart: &str, flags: &str) {
         let (repository, tag) = image.rsplit_once(':').unwrap();
         let registries = self.place.cluster.directory.join("values.json");
         let image = format!("image.repository={repository},image.tag={tag}");
