@@ -94,7 +94,7 @@ impl Lookup<'_> {
             let manifest: Manifest = decode(&repository.get("manifests", &version).await?, "manifest")?;
             if let Some(config) = manifest.config {
                 let blob: Blob = decode(&repository.get("blobs", &config.digest).await?, "configuration")?;
-                return Ok(blob.config.unwrap_or_default().into());
+                return Ok(blob.into());
             }
             version = choose(&manifest.manifests, self.architecture)
                 .with_context(|| format!("the image has no variant for linux/{}", self.architecture))?;
@@ -150,6 +150,12 @@ fn choose(entries: &[Descriptor], architecture: &str) -> Option<String> {
 #[derive(Deserialize)]
 struct Blob {
     config: Option<Config>,
+    history: Option<Vec<BuildStep>>,
+}
+
+#[derive(Deserialize)]
+struct BuildStep {
+    created_by: Option<String>,
 }
 
 #[derive(Default, Deserialize)]
@@ -161,14 +167,18 @@ struct Config {
     env: Option<Vec<String>>,
 }
 
-impl From<Config> for Image {
-    fn from(config: Config) -> Self {
+impl From<Blob> for Image {
+    fn from(blob: Blob) -> Self {
+        let config = blob.config.unwrap_or_default();
         // `ENTRYPOINT [""]` is how a Dockerfile clears the one that it inherits.
         let entrypoint = config.entrypoint.filter(|words| *words != [""]).unwrap_or_default();
         let cmd = config.cmd.unwrap_or_default();
-        let has_s6 = config.env.iter().flatten().any(|variable| variable.starts_with("S6_"));
+        let mut steps = blob.history.iter().flatten().flat_map(|step| &step.created_by);
+        let has_s6 = config.env.iter().flatten().any(|variable| variable.starts_with("S6_"))
+            || steps.any(|step| step.contains("s6-overlay"));
         let init_system = match entrypoint.first().or(cmd.first()).map(String::as_str) {
             Some("/init") if has_s6 => Some("s6-overlay"),
+            Some("/s6-init") => Some("s6-overlay"),
             Some("/lib/systemd/systemd" | "/usr/lib/systemd/systemd") => Some("systemd"),
             _ => (config.stop_signal.as_deref() == Some("SIGRTMIN+3")).then_some("systemd"),
         };

@@ -125,15 +125,21 @@ fn logins_match_by_the_kubelets_rules() {
 
 #[test]
 fn an_image_that_cannot_run_under_the_agent_is_named() {
-    let check = |config| Image::from(serde_json::from_value::<Config>(config).unwrap()).check(false);
+    let check_blob = |blob| Image::from(serde_json::from_value::<Blob>(blob).unwrap()).check(false);
+    let check = |config| check_blob(json!({"config": config}));
     for (config, cause) in [
         (json!({"Entrypoint": ["/init"], "Env": ["S6_VERBOSITY=1"]}), "s6-overlay, which must be PID 1"),
+        (json!({"Entrypoint": ["/s6-init"]}), "s6-overlay, which must be PID 1"),
         (json!({"Cmd": ["/sbin/init"], "StopSignal": "SIGRTMIN+3"}), "systemd, which must be PID 1"),
         (json!({"Entrypoint": [""]}), "neither ENTRYPOINT nor CMD"),
     ] {
         assert!(check(config).unwrap_err().to_string().contains(cause));
     }
     check(json!({"Entrypoint": ["/init"]})).unwrap();
+    let history = json!([{}, {"created_by": "RUN tar -xf s6-overlay-noarch.tar.xz"}]);
+    let built_with_s6 = |program| check_blob(json!({"config": {"Cmd": [program]}, "history": history}));
+    assert!(built_with_s6("/init").unwrap_err().to_string().contains("s6-overlay"));
+    built_with_s6("/app").unwrap();
 }
 
 #[tokio::test]

@@ -6,7 +6,7 @@ use kube::api::DeleteParams;
 use serde_json::{Value, json};
 
 use super::owner::has_label;
-use super::{ADOPTED, Adoption, Run, say};
+use super::{ADOPTED, Adoption, Run, interruptible, say};
 use crate::api::injection::STOP_SIGNAL_ANNOTATION;
 use crate::api::{SingletonWorkload, names};
 use crate::cli::workloads::in_time;
@@ -31,7 +31,15 @@ impl Run {
         if adoption.as_ref().is_some_and(|it| !it.had_stop_signal) {
             change["annotations"] = json!({STOP_SIGNAL_ANNOTATION: null});
         }
-        self.unguard(&change).await?;
+        if let Err(cause) = interruptible(self.unguard(&change)).await {
+            // Otherwise the app would stay suspended, with no unguarded pod to follow it.
+            if workload.is_some() && self.is_labelled().await.unwrap_or(true) {
+                let resumed = self.put_back(workload.as_ref()).await;
+                resumed.with_context(|| format!("{cause:#}; now run `singleton resume {name}`"))?;
+                return Err(cause.context(format!("{owner} is still guarded")));
+            }
+            return Err(cause);
+        }
         if let Some(workload) = workload {
             self.put_back(Some(&workload).filter(|_| adoption.is_none())).await?;
         }

@@ -222,9 +222,15 @@ fn adopt_uses_the_users_login_where_the_pod_has_none() {
         assert_eq!(t.get(&format!("sw/{name}"))["spec"]["command"], command);
         assert!(wait_for("the active pod", || t.active(name)).runs("/test-app entry$(WHO) cmd"));
     }
+    // This user can stop the guarded app, but not take the label off.
+    t.kubectl("create role half --verb get,list,patch --resource singletonworkloads");
+    t.kubectl("create rolebinding half --role half --user view-user");
+    t.shell_with_role("view").run("singleton adopt --undo deploy/none").fails_with("is still guarded");
+    wait_for("the guarded app to start again", || t.journal("none").terms.len() >= 3);
+
     adopt("--undo deploy/none").success();
     assert_eq!(t.get("deployment/none")["spec"], before);
-    wait_for("the unguarded app to start again", || t.journal("none").terms.len() >= 3);
+    wait_for("the unguarded app to start again", || t.journal("none").terms.len() >= 4);
     for name in ["none", "stale"] {
         assert!(t.journal(name).entries.iter().all(|entry| entry.event != "overlap"));
     }
