@@ -1,4 +1,4 @@
-# A merge patch for Argo CD's ConfigMap argocd-cm; see docs/operations.md.
+# A merge patch for Argo CD's ConfigMap argocd-cm; see docs/installation.md.
 data:
   resource.customizations.health.singleton.rs_SingletonWorkload: |
     local status = obj.status or {}

@@ -1,4 +1,4 @@
-# Generated from the chart by `make generate`. docs/operations.md says how to name your image.
+# Generated from the chart by `make generate`. docs/installation.md says how to name your image.
 apiVersion: v1
 kind: Namespace
 metadata:

@@ -2,7 +2,7 @@
 # the test cluster's registry, so the nodes pull them.
 
 pack_stock_images() { # DIRECTORY TEST-APP
-  local out=$1 root=$1/root
+  local out=$1 root=$1/root version
   unpack_deb nginx usr/sbin/nginx
   unpack_deb prometheus-pushgateway usr/bin/prometheus-pushgateway
   install_debs libcap2-bin
@@ -20,9 +20,12 @@ http {
   server { listen 80; listen [::]:80; return 200 $hostname; }
 }
 CONF
-  CONFIG='{"Cmd": ["-g", "daemon off;"], "StopSignal": "SIGQUIT"}' \
-    TAR_OPTIONS='--xattrs --xattrs-include=security.capability --pax-option=delete=atime,delete=ctime' \
-    pack_image "$out/nginx.tar" docker.io/library/nginx:stock "$root/nginx" 101 nginx
+  # The second tag is the one in docs/tutorial.md.
+  for version in stock stable; do
+    CONFIG='{"Cmd": ["-g", "daemon off;"], "StopSignal": "SIGQUIT"}' \
+      TAR_OPTIONS='--xattrs --xattrs-include=security.capability --pax-option=delete=atime,delete=ctime' \
+      pack_image "$out/nginx-$version.tar" "docker.io/library/nginx:$version" "$root/nginx" 101 nginx
+  done
 
   # An entrypoint alone.
   add_busybox "$root/pushgateway"

@@ -82,7 +82,7 @@ impl<'a> Overlay<'a> {
     fn replace_release(t: &'a Scenario) -> Self {
         let (user, image) = (t.shell(json!({})), t.operator_image());
         let (repository, tag) = image.rsplit_once(':').unwrap();
-        let blocks = code_blocks(&read("docs/operations.md"));
+        let blocks = code_blocks(&read("docs/installation.md"));
         let (_, overlay) = blocks.iter().find(|(_, text)| text.contains("kind: Kustomization")).unwrap();
         let mut overlay = objects(overlay).remove(0);
         json_patch::merge(&mut overlay["images"][0], &json!({"newName": repository, "newTag": tag}));

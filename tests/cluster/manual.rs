@@ -135,10 +135,31 @@ fn every_recipe_does_what_it_says() {
             assert!(printed.contains("nobody is active") && printed.contains("migrated"), "{printed}");
             logs_of_active("ledger", "posting");
         }
-        "Elsewhere in the manual" => {}
         _ => panic!("say here what the recipe {title:?} must bring about"),
     };
     for recipe in read("docs/recipes.md").split("\n## ").skip(1) {
         check(recipe.lines().next().unwrap(), &follow(&t, recipe));
     }
+}
+
+#[test]
+fn the_tutorial_guards_a_stock_chart_and_fails_over() {
+    let t = Scenario::shared();
+    let page = read("docs/tutorial.md");
+    // The test cluster has the operator already, and other tests take nodes away.
+    let steps = &page[page.find("\n## 2.").unwrap()..page.find("\n## 6.").unwrap()];
+    let printed = follow(&t, steps);
+    assert!(printed.contains("Terminated") && printed.contains("Requested"), "{printed}");
+
+    let active = t.status("web")["activePod"].as_str().unwrap().to_owned();
+    let service = t.get("service/web")["spec"]["clusterIP"].take();
+    wait_for("the Service to answer", || {
+        t.http_get(service.as_str().unwrap(), 80, "/") == Some(active.clone())
+    });
+    let servers =
+        || Vec::from_iter(t.pods().into_iter().filter(|pod| pod.runs("nginx: master")).map(|pod| pod.name));
+    assert_eq!(servers(), [active]);
+
+    follow(&t, &page[page.find("\n## 7.").unwrap()..]);
+    assert_eq!((t.try_get("sw/web"), t.try_get("deployment/web")), (None, None));
 }
