@@ -104,6 +104,9 @@ impl LeaseDriver {
     }
 
     fn set_note(&mut self, note: AgentNote) {
+        if note.is_ready() && !self.note.is_ready() {
+            self.session.handle_serving();
+        }
         self.session.set_note(note.to_stored());
         self.note = note;
     }

@@ -25,6 +25,14 @@ pub enum Reason {
     NoCandidate,
     /// A pod cannot start, as when it cannot read its image's entrypoint. In Progressing while another is active.
     InitFailed,
+    /// No pod is eligible, and one cannot be scheduled, pulled or configured.
+    CannotStart,
+    /// No pod is eligible, and the app of one has exited and waits to be restarted.
+    CrashLoop,
+    /// The Lease is free, and an eligible pod has not claimed it for 10 s.
+    NotClaiming,
+    /// The service account of the agents has been deleted.
+    AccountMissing,
     /// A pod is eligible and is about to take the role.
     Electing,
     /// `spec.suspend` is set.

@@ -25,7 +25,7 @@ pub struct SingletonWorkloadStatus {
     /// When the active pod took the role.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub since: Option<Time>,
-    /// How many pods could take over.
+    /// How many pods could take over now. One that is restarting, or on a lost node, does not count.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub standbys: Option<i32>,
     /// The standbys, in the order in which they would take over. At most 64 are listed.
@@ -42,6 +42,9 @@ pub struct SingletonWorkloadStatus {
     /// Gate and Notify: how long the holder could run if the API server went away now.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub outage_tolerance: Option<GoDuration>,
+    /// Gate and Notify: when the wait for a holder that may still run will end, if no witness can shorten it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub takeover_at: Option<Time>,
     /// Gate and Notify: why the active pod's kernel cannot kill the app by itself. A starved or frozen app
     /// may then outlive its Lease.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -85,7 +88,13 @@ pub struct Handoff {
     pub token: u64,
     /// Why the role moved.
     pub reason: String,
-    /// How long nobody held the role, if known.
+    /// What lay behind that reason, such as an exit code, a probe's message or a lost node.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub cause: Option<String>,
+    /// Whether a failure moved the role. It is set together with the cause.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub unplanned: bool,
+    /// The time from the old app's last sign of life until the new one was ready. It is absent until then.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub gap: Option<GoDuration>,
 }

@@ -186,6 +186,8 @@ impl Handoff<'_> {
         }
         let idle = has(READY, Reason::NoCandidate)
             .or(has(READY, Reason::InitFailed))
+            .or(has(READY, Reason::CannotStart))
+            .or(has(READY, Reason::CrashLoop))
             .or(has(READY, Reason::Suspended));
         idle.inspect(|idle| progress.show(format!("released; {}", idle.message)));
         if !self.force && has(READY, Reason::Suspended).is_some() {

@@ -8,6 +8,7 @@ mod connection;
 mod controller;
 mod doctor;
 mod exec;
+mod first_cause;
 mod guarded;
 mod handoff;
 mod inject;

@@ -13,7 +13,7 @@ use prometheus_client::registry::Registry;
 
 use super::observe::Key;
 use crate::api::conditions::{BLOCKED, READY};
-use crate::api::{Handoff, SingletonWorkload, SingletonWorkloadStatus as Status};
+use crate::api::{SingletonWorkload, SingletonWorkloadStatus as Status};
 
 type Labels = Vec<(&'static str, String)>;
 type Reading = fn(&SingletonWorkload, &Status) -> i64;
@@ -69,7 +69,7 @@ impl Default for Metrics {
         registry.register("handoffs", "Changes of the active pod", handoffs.clone());
         registry.register(
             "handoff_gap_seconds",
-            "Time during a handoff in which nobody was active",
+            "Time from the old app's last sign of life until the new one was ready",
             gaps.clone(),
         );
         for ((name, help, _), gauge) in GAUGES.iter().zip(gauges) {
@@ -130,10 +130,15 @@ impl Series {
         }
     }
 
-    pub fn count(&mut self, handoff: &Handoff) {
-        self.reasons.insert(handoff.reason.clone());
-        self.metrics.handoffs.get_or_create(&self.with_reason(&handoff.reason)).inc();
-        if let Some(gap) = handoff.gap {
+    /// Counts a handoff when the status first lists it, and its gap when that is first known.
+    pub fn count(&mut self, old: Option<&Status>, new: &Status) {
+        let Some(handoff) = new.handoffs.first() else { return };
+        let known = old.and_then(|old| old.handoffs.first()).filter(|known| known.token == handoff.token);
+        if known.is_none() {
+            self.reasons.insert(handoff.reason.clone());
+            self.metrics.handoffs.get_or_create(&self.with_reason(&handoff.reason)).inc();
+        }
+        if let Some(gap) = handoff.gap.filter(|_| known.is_none_or(|known| known.gap.is_none())) {
             self.metrics.gaps.observe(Duration::from(gap).as_secs_f64());
         }
     }

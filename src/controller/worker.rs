@@ -216,12 +216,7 @@ impl Worker {
             Applied::Done => {}
         }
         if let Write::Status(status, _) = write {
-            let known = seen.workload.status.as_ref().and_then(|status| status.token);
-            status
-                .handoffs
-                .first()
-                .filter(|new| Some(new.token) > known)
-                .inspect(|new| self.series.count(new));
+            self.series.count(seen.workload.status.as_ref(), status);
         }
         None
     }

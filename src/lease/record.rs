@@ -130,8 +130,8 @@ pub struct Handover {
     pub uid: String,
     pub token: u64,
     pub reason: Reason,
-    /// From the stop, or else the last sign of life, to the next claim, and from that holder's first renewal
-    /// on, to the claim's acknowledgement. For people only.
+    /// From the stop, or else the last sign of life, to the release. The next holder extends it to its claim,
+    /// then to the claim's acknowledgement, and then to when its work began to serve. For people only.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub gap_ms: Option<u64>,
 }

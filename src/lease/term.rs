@@ -47,6 +47,8 @@ pub(super) struct Term {
     pub write_time: Duration,
     /// How long nobody acted before this term.
     pub gap_ms: Option<u64>,
+    /// Until when that has been counted, unless the work has begun to serve.
+    pub gap_counted_to: Option<Moment>,
     pub ending: Option<Reason>,
     /// The last grant, once nothing can extend it.
     lost: Option<Grant>,
@@ -64,9 +66,15 @@ impl Term {
             heard: false,
             write_time: Duration::ZERO,
             gap_ms,
+            gap_counted_to: None,
             ending: None,
             lost: None,
         }
+    }
+
+    pub fn close_gap(&mut self, now: Moment) {
+        let start = self.gap_counted_to.take().map_or(0, |counted| now.since(counted).as_millis());
+        self.gap_ms = self.gap_ms.map(|gap| gap.saturating_add(start.try_into().unwrap_or(u64::MAX)));
     }
 
     fn writes(&self) -> impl Iterator<Item = &Renewal> {

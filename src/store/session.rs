@@ -140,6 +140,10 @@ impl Session {
         self.elector.set_note(note);
     }
 
+    pub fn handle_serving(&mut self) {
+        self.elector.handle_serving(clock::now());
+    }
+
     pub fn resign(&mut self, reason: Reason) {
         self.elector.resign(reason);
     }

@@ -46,7 +46,7 @@ pub fn inject(
 
 /// It is named after its content, so a change of the spec applies only to pods created afterwards. The
 /// workload's UID goes into the name too, so that the name cannot confirm a guess.
-fn secret(workload: &SingletonWorkload) -> Secret {
+pub(super) fn secret(workload: &SingletonWorkload) -> Secret {
     let (command, hooks) = (workload.spec.command.clone(), workload.spec.hooks.clone());
     let launch = Launch {
         format: launch::FORMAT,

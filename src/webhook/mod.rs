@@ -9,6 +9,7 @@ mod dialect;
 pub mod documents;
 mod launch_secret;
 pub mod manifest;
+mod outdated;
 pub mod owners;
 pub mod patch;
 mod rotation;
@@ -19,6 +20,7 @@ use std::sync::Arc;
 
 use anyhow::Context;
 use kube::Client;
+pub use outdated::outdated_field;
 use tokio::sync::watch;
 
 use crate::image::Registries;

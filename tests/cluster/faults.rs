@@ -36,8 +36,11 @@ fn lose_a_node(t: &Scenario, fault: &str, lose: impl FnOnce(&str)) {
         t.report(&format!("{fault}, until the successor of {} ran", term.app), took);
         assert!(took <= FAILOVER_BUDGET, "{} took {took:?}", term.app);
         assert_ne!(t.pod(&successor.pod).node, "n1");
+        t.assert_explained(&successor, "node n1 was lost", took);
     }
     t.wait_witnesses(bystander, 1);
+    wait_for("the lost standby not to count", || t.status("bystander")["standbys"] == 1);
+    assert!(t.singleton("doctor bystander").stdout.contains("LostNode"));
     t.assert_undisturbed(&elsewhere, secs(6));
 }
 
@@ -87,6 +90,8 @@ fn an_api_outage_of_two_minutes_stops_only_a_holder_with_less_tolerance() {
     let took = t.wait_successor(&impatient).start.saturating_sub(back);
     t.report("from the API server being ready to a new holder", took);
     assert!(took < secs(5), "it took {took:?}");
+    let journal = t.journal("impatient");
+    t.assert_explained(&t.wait_successor(&impatient), "", journal.gap_after(&impatient));
     t.assert_undisturbed(&patient[0], PAST_ANY_DEADLINE);
     patient.iter().for_each(|term| t.assert_undisturbed(term, Duration::ZERO));
 }
@@ -171,6 +176,8 @@ fn with_udp_blocked_from_the_start_the_plain_lease_holds_and_fails_over() {
         let took = t.wait_successor(term).start - cut;
         t.report("without UDP, from a cut to the successor", took);
         assert!(took < LEASE_DURATION + secs(2), "it took {took:?}");
+        // The last sign of life is a renewal here, which may have come well before the cut.
+        t.assert_explained(&t.wait_successor(term), "", LEASE_DURATION);
     }
 }
 

@@ -17,6 +17,7 @@ use super::rights::Needs;
 use super::workload::{LivePod, Patient, check_conditions};
 use super::{Level, Report, traffic};
 use crate::api::{SingletonWorkload, names};
+use crate::cli::first_cause;
 use crate::cli::output::describe;
 use crate::cli::workloads::{Workloads, decode, in_time, list, refusal};
 
@@ -24,11 +25,19 @@ pub async fn examine(source: &Workloads, objects: &[DynamicObject]) -> Report {
     let mut survey = Survey { client: source.client.clone(), report: Report::default(), may_review: true };
     let mut namespaces: BTreeMap<String, Vec<SingletonWorkload>> =
         source.api.namespace().map(|namespace| (namespace.into(), Vec::new())).into_iter().collect();
+    let mut inquiries = 0..first_cause::LIMIT;
     for object in objects {
         let report = survey.report.about(subject(object));
         match decode(object) {
             Ok(workload) => {
                 check_conditions(&workload, report);
+                if first_cause::is_wanted(&workload) && inquiries.next().is_some() {
+                    let cause = report.known("Events", first_cause::find(&source.client, &workload).await);
+                    cause
+                        .flatten()
+                        .into_iter()
+                        .for_each(|cause| report.add(Level::Error, "NoPods", cause, ""));
+                }
                 namespaces.entry(workload.namespace().unwrap_or_default()).or_default().push(workload);
             }
             Err(error) => {

@@ -231,3 +231,19 @@ fn each_denied_right_is_named() {
     let [finding] = &report.findings[..] else { panic!("{:?}", report.findings) };
     assert_eq!(finding.problem, "service account shop/default may not, in namespace shop: patch leases/w");
 }
+
+#[test]
+fn a_lone_pod_needs_only_a_witness() {
+    let lone = |witnesses: Value| json!({"workload": {"status": {"line": [], "witnesses": witnesses, "failoverTime": "4s"}}});
+    assert_eq!(diagnose(lone(json!(["operator"]))), "");
+    assert_eq!(diagnose(lone(json!([]))), "Warning NoWitness");
+}
+
+#[test]
+fn pods_on_a_lost_node_or_from_an_older_spec_are_found() {
+    assert_eq!(diagnose(json!({"workload": {"status": {"lostNodes": ["n2"]}}})), "Warning LostNode");
+    assert_eq!(diagnose(json!({"workload": {"spec": {"forwardPorts": [80], "container": "app"}}})), "");
+    for spec in [json!({"forwardPorts": [81]}), json!({"container": "sidecar"})] {
+        assert_eq!(diagnose(json!({"workload": {"spec": spec}})), "Warning OutdatedPods");
+    }
+}

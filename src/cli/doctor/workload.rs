@@ -14,6 +14,7 @@ use super::{Report, some_of};
 use crate::api::conditions::{BLOCKED, READY, Reason, SERVICE_ROUTED};
 use crate::api::{SingletonWorkload, SingletonWorkloadStatus, names};
 use crate::controller::PodView;
+use crate::webhook::outdated_field;
 
 /// A holder has listed its witnesses well within this time of meeting them.
 const WITNESS_ALLOWANCE: SignedDuration = SignedDuration::from_secs(10);
@@ -67,7 +68,9 @@ impl<'a> Patient<'a> {
 
     pub fn check_pods(&self, now: Timestamp, report: &mut Report) {
         self.check_guards(report);
-        self.check_standbys(report);
+        self.check_injections(report);
+        self.check_nodes(report);
+        self.check_standbys(now, report);
         self.check_witnesses(now, report);
         self.check_accounts(report);
         self.check_fence(report);
@@ -103,7 +106,39 @@ impl<'a> Patient<'a> {
         }
     }
 
-    fn check_standbys(&self, report: &mut Report) {
+    /// These fields of the spec take effect only when a pod is created.
+    fn check_injections(&self, report: &mut Report) {
+        let outdated = self.pods.iter().filter(|pod| pod.view.has_agent_of(&self.name));
+        let outdated: Vec<_> =
+            outdated.filter_map(|pod| Some((*pod, outdated_field(&pod.pod, self.workload)?))).collect();
+        if let Some((_, field)) = outdated.first() {
+            let pods = listed(outdated.iter().map(|(pod, _)| *pod).collect());
+            let problem =
+                format!("these pods were created before {field} changed, and do not follow it: {pods}");
+            report.add(Warning, "OutdatedPods", problem, "replace them, as with `kubectl rollout restart`");
+        }
+    }
+
+    fn check_nodes(&self, report: &mut Report) {
+        let is_lost =
+            |pod: &&LivePod| pod.view.node.as_ref().is_some_and(|node| self.status.lost_nodes.contains(node));
+        let lost: Vec<_> = self.pods.iter().copied().filter(is_lost).collect();
+        if !lost.is_empty() {
+            let problem = format!(
+                "these pods cannot take over, as their nodes ({}) do not answer: {}",
+                some_of(&self.status.lost_nodes),
+                listed(lost)
+            );
+            report.add(
+                Warning,
+                "LostNode",
+                problem,
+                "bring the node back, or delete the pods to have them replaced",
+            );
+        }
+    }
+
+    fn check_standbys(&self, now: Timestamp, report: &mut Report) {
         // An unguarded pod empties the line, however many replicas there are.
         let is_barred = self
             .status
@@ -114,7 +149,20 @@ impl<'a> Patient<'a> {
         }
         let candidates = self.pods.iter().filter(|pod| self.status.line.contains(&pod.view.name));
         let mut nodes = candidates.map(|pod| &pod.view.node).peekable();
-        if self.status.line.is_empty() {
+        let is_settled =
+            self.status.since.as_ref().is_some_and(|since| now.duration_since(since.0) >= WITNESS_ALLOWANCE);
+        let wait = self.status.failover_time.map(Duration::from);
+        if let Some(wait) = wait.filter(|_| self.status.line.is_empty()) {
+            // A lone pod needs no standby while the operator is its witness.
+            if self.status.witnesses.is_empty() && is_settled {
+                let problem = format!(
+                    "no standby or replica of the operator is a witness, so a lost node costs {wait:?}"
+                );
+                let remedy = "run a replica of the operator on another node and allow UDP between it and the pod, \
+                              or run two replicas";
+                report.add(Warning, "NoWitness", problem, remedy);
+            }
+        } else if self.status.line.is_empty() {
             let problem = "no pod could take over, so a failover waits for a new pod to start";
             report.add(Warning, "NoStandby", problem, "run at least two replicas");
         } else if let Some(node) = &self.status.active_node
@@ -230,7 +278,7 @@ pub fn check_conditions(workload: &SingletonWorkload, report: &mut Report) {
     match (status.holding(BLOCKED), status.condition(READY)) {
         (Some(blocked), _) => report.add(Error, "Blocked", &blocked.message, ""),
         (_, Some(ready)) if ready.reason == Reason::NoCandidate.to_string() => {
-            let remedy = "check the pods' labels, and `kubectl get events` for pods that were refused";
+            let remedy = "check the pods' labels and the number of replicas";
             report.add(Error, "NotReady", &ready.message, remedy);
         }
         (_, Some(ready)) if ready.status != "True" && !workload.spec.suspend => {

@@ -18,8 +18,9 @@ use serde_json::{Value, json};
 
 use self::render::{Entry, View};
 use super::connection::Connection;
+use super::first_cause;
 use super::output::{Palette, print, verdict, warn};
-use super::workloads::{Choice, Workloads, in_time};
+use super::workloads::{Choice, Workloads, decode, in_time};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -47,11 +48,15 @@ pub async fn run(connection: &Connection, Args { choice, output, watch }: Args) 
     if watch {
         return printer.follow(&objects).await.map(|()| ExitCode::SUCCESS);
     }
-    let entries: Vec<_> = objects.iter().map(Entry::of).collect();
+    let mut entries: Vec<_> = objects.iter().map(Entry::of).collect();
+    if output.is_none_or(|format| format == Format::Wide) {
+        printer.add_first_causes(&objects, &mut entries).await;
+    }
     let text = match (&objects[..], output) {
-        ([object], _) if printer.is_for_one() && output != Some(Format::Wide) => {
-            printer.one(object, printer.lease_holder(object).await)?
+        ([object], None) if printer.is_for_one() => {
+            printer.view().detail(&entries[0], printer.lease_holder(object).await.as_deref())
         }
+        ([object], _) if printer.is_for_one() && output != Some(Format::Wide) => printer.one(object)?,
         (_, Some(format @ (Format::Json | Format::Yaml))) => {
             let items: Vec<_> = objects.iter().map(plain).collect();
             serialize(format, &json!({"apiVersion": "v1", "kind": "List", "items": items}))?
@@ -85,10 +90,22 @@ impl Printer {
         }
     }
 
-    fn one(&self, object: &DynamicObject, lease_holder: Option<String>) -> anyhow::Result<String> {
+    fn one(&self, object: &DynamicObject) -> anyhow::Result<String> {
         match self.format {
             Some(format @ (Format::Json | Format::Yaml)) => serialize(format, &plain(object)),
-            _ => Ok(self.view().detail(&Entry::of(object), lease_holder.as_deref())),
+            _ => Ok(self.view().detail(&Entry::of(object), None)),
+        }
+    }
+
+    /// A reader who may not see Events gets the controller's own account.
+    async fn add_first_causes(&self, objects: &[DynamicObject], entries: &mut [Entry]) {
+        let decoded =
+            objects.iter().zip(entries).filter_map(|(object, entry)| Some((decode(object).ok()?, entry)));
+        for (workload, entry) in decoded.filter(|(it, _)| first_cause::is_wanted(it)).take(first_cause::LIMIT)
+        {
+            if let Ok(Some(cause)) = first_cause::find(&self.workloads.client, &workload).await {
+                entry.add_cause(&cause);
+            }
         }
     }
 
@@ -120,9 +137,9 @@ impl Printer {
                     }
                     text = match self.format {
                         _ if in_rows => columns.line(&self.view().row(&Entry::of(&object))),
-                        Some(Format::Yaml) => format!("---\n{}", self.one(&object, None)?),
-                        Some(_) => self.one(&object, None)?,
-                        None => self.one(&object, None)? + "\n",
+                        Some(Format::Yaml) => format!("---\n{}", self.one(&object)?),
+                        Some(_) => self.one(&object)?,
+                        None => self.one(&object)? + "\n",
                     };
                 }
                 Ok(watcher::Event::Delete(object)) => {

@@ -62,6 +62,10 @@ impl Entry {
         }
     }
 
+    pub fn add_cause(&mut self, first: &str) {
+        self.cause = format!("{}. {first}", self.cause);
+    }
+
     pub fn is_as_wanted(&self) -> bool {
         matches!(self.state, State::Ready | State::Suspended)
     }
@@ -80,10 +84,19 @@ impl Entry {
             (Mode::Label, Fencing::RoutingOnly) => "none: the label moves at once, and two pods may act",
             _ => "never two pods that were told they are active",
         };
+        // Only a replica of the operator is a witness without being in the line.
+        let by_operator = status.witnesses.iter().any(|witness| !status.line.contains(witness));
+        let is_witnessed = !status.witnesses.is_empty() && status.failover_time != status.outage_tolerance;
         let lost_node = match (spec.mode, spec.fencing(), status.failover_time) {
             _ if status.active_pod.is_none() => None,
-            (.., Some(wait)) if status.line.is_empty() && !status.witnesses.is_empty() => {
+            (.., Some(wait)) if by_operator && is_witnessed => {
                 Some(format!("the operator frees the role for a new pod after {}", span(wait.into())))
+            }
+            (.., Some(wait)) if !is_witnessed && (status.line.is_empty() || !status.witnesses.is_empty()) => {
+                Some(format!(
+                    "no witness on another node would notice, so the role is free only after {}",
+                    span(wait.into())
+                ))
             }
             _ if status.line.is_empty() => Some("nobody can take over until a new pod runs".into()),
             (Mode::Label, Fencing::RoutingOnly, _) => Some("the label moves once the pod is unready".into()),
@@ -167,6 +180,10 @@ impl View {
         let status = &entry.status;
         let mut fields = vec![("Mode:", entry.mode())];
         fields.extend(Some(("Cause:", entry.cause.clone())).filter(|_| !entry.is_as_wanted()));
+        fields.extend(status.takeover_at.as_ref().map(|end| {
+            let left = u64::try_from(end.0.as_second() - self.now.as_second()).unwrap_or_default();
+            ("Wait ends:", format!("{} (in {})", end.0, span(Duration::from_secs(left))))
+        }));
         if entry.state == State::Suspended {
             fields.push((
                 "To resume:",
@@ -193,6 +210,7 @@ impl View {
         if entry.spec.as_ref().is_some_and(|spec| spec.mode.has_agent()) {
             fields.push(("Witnesses:", names(&status.witnesses)));
         }
+        fields.extend((!status.lost_nodes.is_empty()).then(|| ("Silent nodes:", names(&status.lost_nodes))));
         fields.extend(status.condition(SERVICE_ROUTED).map(|routed| ("Service:", routed.message.clone())));
         fields.extend(entry.guarantees());
 
@@ -215,9 +233,11 @@ impl View {
                 handoff.to.clone(),
                 handoff.reason.clone(),
                 or_none(handoff.gap.map(|gap| span(gap.into()))),
+                handoff.cause.clone().unwrap_or_default(),
             ]
         });
-        let rows = [["  AGE", "FROM", "TO", "REASON", "GAP"].map(String::from)].into_iter().chain(rows);
+        let rows =
+            [["  AGE", "FROM", "TO", "REASON", "GAP", "CAUSE"].map(String::from)].into_iter().chain(rows);
         format!("\nRecent handoffs:\n{}", table(rows.map(|row| row.iter().map(|cell| inert(cell)).collect())))
     }
 

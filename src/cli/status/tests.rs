@@ -16,7 +16,7 @@ fn entry(patch: Value) -> Entry {
         "status": {
             "observedGeneration": 1, "activePod": "b", "activeNode": "n2", "token": 7, "since": "2027-01-01T00:00:00Z",
             "standbys": 2, "line": ["c", "a"], "witnesses": ["c"], "failoverTime": "4s", "outageTolerance": "300s",
-            "handoffs": [{"time": "2027-01-01T00:00:00Z", "from": "a", "to": "b", "token": 7, "reason": "Requested", "gap": "12ms"}],
+            "handoffs": [{"time": "2027-01-01T00:00:00Z", "from": "a", "to": "b", "token": 7, "reason": "Exited", "cause": "the app exited with code 3", "gap": "12ms"}],
             "conditions": [condition("Ready", "True", "Active", "pod b is active")],
         },
     });
@@ -49,8 +49,8 @@ Lost node:      a witness takes over after 4s
 API outage:     the holder runs on for up to 5m
 
 Recent handoffs:
-  AGE     FROM   TO   REASON      GAP
-  1m30s   a      b    Requested   12ms
+  AGE     FROM   TO   REASON   GAP    CAUSE
+  1m30s   a      b    Exited   12ms   the app exited with code 3
 ";
     assert_eq!(view().detail(&entry(json!({})), Some("b")), expected);
     assert!(view().detail(&entry(json!({})), Some("c")).contains("the Lease names c"));
@@ -59,7 +59,12 @@ Recent handoffs:
 #[test]
 fn nothing_is_promised_that_is_not_in_force() {
     let detail = |patch| view().detail(&entry(patch), None);
-    assert!(detail(json!({"status": {"line": [], "witnesses": []}})).contains("nobody can take over"));
+    for status in
+        [json!({"line": [], "witnesses": [], "failoverTime": "300s"}), json!({"failoverTime": "300s"})]
+    {
+        assert!(detail(json!({"status": status})).contains("no witness on another node would notice"));
+    }
+    assert!(detail(json!({"status": {"takeoverAt": "2027-01-01T00:05:00Z"}})).contains("05:00Z (in 3m30s)"));
     assert!(detail(json!({"status": {"line": []}})).contains("frees the role for a new pod after 4s"));
     assert!(
         detail(json!({"status": {"witnesses": [], "failoverTime": "10s"}}))

@@ -16,7 +16,7 @@ use super::namespace::Namespace;
 use super::pod::PodView;
 use super::snapshot::{Key, Reachability, Seen, Snapshot};
 use super::summary::{
-    BindingView, LeaseView, NodeState, NodeView, RoleView, ServiceView, SliceView, WorkloadView,
+    AccountView, BindingView, LeaseView, NodeState, NodeView, RoleView, ServiceView, SliceView, WorkloadView,
 };
 use crate::lease::{Member, Moment, Record};
 
@@ -147,6 +147,11 @@ impl Cache {
             objects.map_or(Seen::Absent { orphans: Vec::new() }, |objects| objects.observe(&key.name));
         if let Seen::Present(snapshot) = &mut seen {
             state.describe_nodes(snapshot);
+            if state.progress::<AccountView>(&key.namespace).is_some() {
+                let used = snapshot.pods.iter().map(|pod| &pod.service_account);
+                snapshot.missing_accounts =
+                    used.filter(|name| !snapshot.accounts.contains_key(*name)).cloned().collect();
+            }
         }
         Some(seen)
     }

@@ -1,6 +1,6 @@
 //! Watches the cluster, and gathers what is known about one workload into a [`Snapshot`].
 //!
-//! Each module uses only those before it: `gate`, `pod`, `summary`, `snapshot`, `index`, `namespace`, `filing`, `cache`, `watch`.
+//! Each module uses only those before it: `gate`, `trouble`, `pod`, `summary`, `snapshot`, `index`, `namespace`, `filing`, `cache`, `watch`.
 
 mod cache;
 mod filing;
@@ -10,6 +10,7 @@ mod namespace;
 mod pod;
 mod snapshot;
 mod summary;
+mod trouble;
 mod watch;
 
 pub use cache::{Cache, Replica};
@@ -28,6 +29,8 @@ pub use summary::{
     AccountView, BindingView, LeaseView, NodeState, NodeView, RoleView, Route, ServiceView, SliceView,
     Summary, WorkloadView,
 };
+#[cfg(test)]
+pub use trouble::{Disruption, Exit, Trouble};
 
 /// Keeps the cache up to date for the namespaces, or for all if there are none. Never returns.
 pub async fn follow(client: &Client, cache: &Cache, namespaces: &[String]) {

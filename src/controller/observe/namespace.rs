@@ -87,6 +87,7 @@ impl Namespace {
             reachability: BTreeMap::new(),
             replicas: None,
             accounts: pods.iter().filter_map(|pod| account(&pod.service_account)).collect(),
+            missing_accounts: Vec::new(),
             workload: workload.clone(),
             unlabelled: self.unlabelled_siblings(&pods, selector),
             pods,

@@ -7,6 +7,7 @@ use k8s_openapi::jiff::Timestamp;
 use kube::ResourceExt;
 
 use super::gate::GateView;
+use super::trouble::Trouble;
 use crate::api::injection::Injection;
 use crate::api::{Selector, launch, names};
 
@@ -41,6 +42,7 @@ pub struct PodView {
     pub has_volume_claim: bool,
     /// Why the init container that brings the agent keeps failing.
     pub init_failure: Option<String>,
+    pub trouble: Option<Box<Trouble>>,
     pub marks: Marks,
     /// The token that the pod has acknowledged the end of.
     pub released: Option<String>,
@@ -153,6 +155,7 @@ impl PodView {
                 && holds("ContainersReady")
                 && condition("Ready").is_some_and(|c| c.reason.as_deref() == Some(NODE_SILENT)),
             is_agent_running,
+            trouble: Trouble::of(pod, injection.as_ref().map(|found| found.container.as_str())).map(Box::new),
             has_volume_claim: spec
                 .volumes
                 .iter()

@@ -54,6 +54,8 @@ pub struct Snapshot {
     pub replicas: Option<Arc<[Member]>>,
     /// When each service account of its pods was created.
     pub accounts: BTreeMap<String, Timestamp>,
+    /// Those that do not exist, once the service accounts have been listed.
+    pub missing_accounts: Vec<String>,
     pub lease: Option<Arc<LeaseView>>,
     pub role: Option<Arc<RoleView>>,
     pub binding: Option<Arc<BindingView>>,

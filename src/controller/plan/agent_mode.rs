@@ -2,9 +2,11 @@
 
 use std::time::Duration;
 
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
+
 use super::request::{self, HandoffRequest};
 use super::{Decision, FollowUp, Inputs, lease, line, node_loss, renewal, traffic};
-use crate::api::conditions::{Finding, Reason as Cause};
+use crate::api::conditions::{Finding, Reason as Cause, whole_seconds};
 use crate::controller::observe::{Life, NodeState, Reachability};
 use crate::lease::{Holder, Member, Moment, Reason, Record, StepDown};
 
@@ -56,7 +58,11 @@ pub(super) fn decide<'a>(inputs: &Inputs<'a>, record: &Record, request: &Handoff
                 next.step_down = Some(StepDown { token: record.token, to: request.to.clone(), reason });
             }
             let asked = next.step_down.as_ref().filter(|_| reason != Reason::Expired);
-            let released = next.released(asked.map_or(reason, |request| request.reason), inputs.wall_ms());
+            let mut released =
+                next.released(asked.map_or(reason, |request| request.reason), inputs.wall_ms());
+            if let Some(last) = released.last.as_mut() {
+                last.gap_ms = silence(inputs, record, reason).as_millis().try_into().ok();
+            }
             return Decision { next: Some(released), ..decision };
         }
         decision.blocked = blocked(inputs, record, is_lost).or(decision.blocked);
@@ -80,7 +86,7 @@ fn cause_for_release(
     record: &Record,
     request: &HandoffRequest,
 ) -> (Option<Reason>, FollowUp) {
-    let margin = if record.line.is_empty() { Duration::ZERO } else { EXPIRY_MARGIN };
+    let margin = if line::able_standbys(inputs, record).is_empty() { Duration::ZERO } else { EXPIRY_MARGIN };
     let expires_at =
         inputs.memory.renewal_clock.as_ref().map(|renewal_clock| renewal_clock.vacant_at(record) + margin);
     // The taint is someone's word that the machine is off. One that was left on a running node proves nothing.
@@ -97,22 +103,43 @@ fn cause_for_release(
     (reason, inputs.wake_at(expires_at) | inputs.read_if(is_off))
 }
 
+/// How long ago a holder that is being released last showed a sign of life.
+fn silence(inputs: &Inputs, record: &Record, reason: Reason) -> Duration {
+    let renewed = inputs.memory.unchanged_since(inputs.clock.now);
+    match inputs.seen.reachability(record.member().map(|holder| holder.node.as_str())) {
+        Reachability::Silent { since } => inputs.clock.now.since(since.max(renewed)),
+        _ if reason == Reason::Expired => inputs.clock.now.since(renewed),
+        _ => Duration::ZERO,
+    }
+}
+
+/// When the Lease runs out unless it is renewed, if no witness will pass it on before.
+pub(super) fn takeover_at(inputs: &Inputs, record: &Record) -> Option<Time> {
+    let wait = node_loss::takeover_wait(inputs, record);
+    let is_long = wait > inputs.spec.lease_duration().max(inputs.spec.failover_time());
+    let is_timed = inputs.spec.mode.has_agent() && (is_long || record.holder == Holder::Unknown);
+    let at = inputs.memory.renewal_seen.checked_add(wait + Duration::from_millis(500)).ok();
+    at.filter(|_| is_timed).map(whole_seconds)
+}
+
 fn blocked(inputs: &Inputs, record: &Record, is_lost: bool) -> Option<Finding> {
     let (wait, hint) = (node_loss::takeover_wait(inputs, record), inputs.force_hint(record));
-    let is_unwitnessed = wait > inputs.spec.lease_duration().max(inputs.spec.failover_time());
+    let end = takeover_at(inputs, record);
+    let is_unwitnessed = end.is_some();
+    let wait = format!("{wait:?}{}", end.map(|end| format!(", until {}", end.0)).unwrap_or_default());
     match record.member() {
         None => Some(Cause::HolderUnknown.because(format!(
             "the Lease was lost, and a pod may still be active. Unless that pod takes it back, everyone waits \
-             {wait:?}. {hint}"
+             {wait}. {hint}"
         ))),
         Some(Member { name, .. }) if is_lost => Some(Cause::AwaitingProof.because(format!(
             "pod {name} was deleted but has not released the Lease, which passes on once it has been silent \
-             for {wait:?}. {hint}"
+             for {wait}. {hint}"
         ))),
         Some(Member { name, node, .. }) if is_unwitnessed && inputs.seen.reachability(Some(node)).is_silent() => {
             Some(Cause::AwaitingProof.because(format!(
                 "node {node} does not answer, and pod {name} has no witness elsewhere, so the Lease passes on once it \
-                 has been silent for {wait:?}. {}",
+                 has been silent for {wait}. {}",
                 node_loss::node_hint(node)
             )))
         }

@@ -33,6 +33,13 @@ pub fn between(old: &Status, new: &Status) -> Vec<StatusEvent> {
         normal("Unblocked", format!("no longer blocked by {}", blocked.reason));
     }
 
+    for handoff in new.handoffs.iter().rev().filter(|handoff| handoff.unplanned) {
+        let is_known = old.handoffs.iter().any(|known| known.token == handoff.token && known.unplanned);
+        if let (false, Some(from), Some(cause)) = (is_known, &handoff.from, &handoff.cause) {
+            let message = format!("the role passed from pod {from} to pod {}: {cause}", handoff.to);
+            events.push(StatusEvent { warning: true, reason: "Failover".into(), message });
+        }
+    }
     if let Some(cause) = new.weak_fence.as_ref().filter(|_| old.weak_fence.is_none()) {
         let message = format!("a starved or frozen app may outlive its Lease, as {cause}");
         events.push(StatusEvent { warning: true, reason: "WeakFence".into(), message });
@@ -43,6 +50,7 @@ pub fn between(old: &Status, new: &Status) -> Vec<StatusEvent> {
             (PROGRESSING, true) => false,
             (READY, false) if is(&[Reason::Suspended]) => false,
             (BLOCKED | ROLLOUT_STALLED, true) | (SERVICE_ROUTED, false) => true,
+            (READY, false) if is(&[Reason::CrashLoop, Reason::NotClaiming]) => true,
             _ if is(&[Reason::HandoffRefused, Reason::InitFailed, Reason::SelectorOverlap]) => true,
             _ => continue,
         };

@@ -95,6 +95,20 @@ pub(super) fn standbys<'a>(inputs: &Inputs<'a>, record: &Record) -> Vec<&'a Mana
     standbys
 }
 
+/// Those standbys that could claim at this moment. The rest stay in the line, in case they recover.
+pub(super) fn able_standbys<'a>(inputs: &Inputs<'a>, record: &Record) -> Vec<&'a ManagedPod> {
+    let mut standbys = standbys(inputs, record);
+    if inputs.spec.mode.has_agent() {
+        // A holder that is alive strikes a dead witness, so it knows better than our probes.
+        let is_vouched_for = |pod: &ManagedPod| {
+            record.terms.witnesses.contains(&pod.uid)
+                && inputs.holder_pod(record).is_some_and(|it| !inputs.is_silent(it))
+        };
+        standbys.retain(|pod| pod.is_agent_running && (!inputs.is_silent(pod) || is_vouched_for(pod)));
+    }
+    standbys
+}
+
 /// Whether the pod is on that node, and whether it is in its zone.
 fn closeness(inputs: &Inputs, pod: &ManagedPod, node: Option<&str>) -> (bool, bool) {
     let nodes = pod.node.as_deref().zip(node);

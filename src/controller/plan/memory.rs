@@ -3,6 +3,10 @@
 use std::collections::HashSet;
 use std::time::Duration;
 
+use k8s_openapi::jiff::Timestamp;
+
+use super::Clock;
+use super::handoffs::Holders;
 use super::marks::{is_labelled_for, is_stamped_for};
 use crate::api::advice::Advice;
 use crate::api::names;
@@ -13,7 +17,12 @@ use crate::lease::{Holder, Moment, Record, RenewalClock};
 #[derive(Debug, Default)]
 pub struct Memory {
     pub(super) renewal_clock: Option<RenewalClock>,
+    /// The wall clock when that last started again.
+    pub(super) renewal_seen: Timestamp,
     pub(super) term: TermMemory,
+    pub(super) holders: Holders,
+    /// Since when the record has been free, with a running agent in its line.
+    pub(super) claimable_since: Option<Moment>,
     /// The epoch of a record that was seen before anyone had held it.
     pub(super) unused_epoch: Option<u64>,
     /// The epoch and token of the latest term whose pod was seen labelled.
@@ -82,8 +91,16 @@ impl TermMemory {
 }
 
 impl Memory {
-    pub(super) fn observe(&mut self, seen: &Snapshot, record: &Record, now: Moment) {
+    pub(super) fn observe(&mut self, seen: &Snapshot, record: &Record, Clock { now, wall, .. }: Clock) {
         self.renewal_clock.get_or_insert_with(|| RenewalClock::new(record, now)).observe(record, now);
+        if self.unchanged_since(now) == now {
+            self.renewal_seen = wall;
+        }
+        self.holders.observe(seen, record);
+        let is_listed = |uid: &String| record.line.iter().any(|member| member.uid == *uid);
+        let is_claimable = record.holder == Holder::Free
+            && seen.pods.iter().any(|pod| pod.is_agent_running && is_listed(&pod.uid));
+        self.claimable_since = is_claimable.then(|| self.claimable_since.unwrap_or(now));
         if self.term.id != (record.epoch, record.token) {
             self.term = TermMemory { id: (record.epoch, record.token), ..TermMemory::default() };
         }

@@ -9,6 +9,7 @@
 
 mod agent_mode;
 mod events;
+mod handoffs;
 mod inputs;
 mod label_mode;
 mod lease;
@@ -25,6 +26,7 @@ mod status;
 #[cfg(test)]
 mod tests;
 mod traffic;
+mod vacancy;
 mod write;
 
 use std::time::Duration;
@@ -82,7 +84,7 @@ pub fn plan(seen: &Snapshot, memory: &mut Memory, clock: Clock) -> Plan {
         return assemble(&inputs, examined, HandoffRequest::default(), Decision::default());
     };
 
-    memory.observe(seen, record, clock.now);
+    memory.observe(seen, record, clock);
     let inputs = Inputs::new(seen, memory, clock);
     let rollout = Rollout::assess(&inputs, record);
     let inputs = Inputs { rollout: &rollout, ..inputs };
@@ -97,7 +99,8 @@ pub fn plan(seen: &Snapshot, memory: &mut Memory, clock: Clock) -> Plan {
     let has_stopped = decision.has_stopped;
     let plan = assemble(&inputs, examined, request, decision);
     if has_stopped {
-        memory.vacant_since.get_or_insert(clock.now);
+        // A holder that was unready served nobody.
+        memory.vacant_since.get_or_insert(memory.term.unready_since.unwrap_or(clock.now));
     }
     plan
 }
@@ -119,9 +122,10 @@ fn assemble(inputs: &Inputs, examined: lease::Examined, request: HandoffRequest,
     let (rbac, rbac_follow_up) = rbac::grant(inputs, record, examined.blocked.as_ref());
     let guarded = durable.filter(|_| inputs.spec.mode.has_agent());
     let loss = guarded.map(|record| node_loss::respond(inputs, record)).unwrap_or_default();
+    let missing_account = rbac::missing_account(inputs);
     let findings = status::Findings {
         lost_nodes: loss.lost_nodes,
-        blocked: examined.blocked.or(decision.blocked).or(loss.blocked),
+        blocked: examined.blocked.or(decision.blocked).or(loss.blocked).or(missing_account),
         progressing: decision.progressing.or(loss.progressing),
         refusal: request.refusal,
         service: routing.finding,

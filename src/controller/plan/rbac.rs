@@ -60,6 +60,17 @@ pub(super) fn grant(
     (writes, inputs.wake_at(retry_at))
 }
 
+/// The API server refuses the token of a service account that is gone.
+pub(super) fn missing_account(inputs: &Inputs) -> Option<Finding> {
+    let mut agents = inputs.seen.pods.iter().filter(|pod| pod.is_agent_running && !pod.terminating());
+    let pod = agents.find(|pod| inputs.seen.missing_accounts.contains(&pod.service_account))?;
+    Some(Reason::AccountMissing.because(format!(
+        "service account {0} does not exist, so the API server refuses the agents (401 Unauthorized). Run \
+         `kubectl create serviceaccount {0} -n {1}`, and their pods are replaced",
+        pod.service_account, inputs.namespace
+    )))
+}
+
 /// A token names the UID of its service account. The agent of an older pod gets 401 until the kubelet renews it.
 fn has_void_token(inputs: &Inputs, pod: &ManagedPod) -> bool {
     inputs.seen.accounts.get(&pod.service_account).is_some_and(|created| {

@@ -1,17 +1,18 @@
 //! The status. It holds nothing that changes while the workload is idle.
 
-use std::time::Duration;
-
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use k8s_openapi::jiff::Timestamp;
 use kube::ResourceExt;
 
-use super::{FollowUp, Inputs, RECHECK, StatusEvent, Write, events, lease, line, node_loss, rollout};
+use super::{
+    FollowUp, Inputs, RECHECK, StatusEvent, Write, agent_mode, events, handoffs, lease, line, node_loss,
+    vacancy,
+};
 use crate::api::conditions::{
     BLOCKED, Finding, PROGRESSING, READY, ROLLOUT_STALLED, Reason, SERVICE_ROUTED, Setter, whole_seconds,
 };
 use crate::api::note::AgentNote;
-use crate::api::{Handoff, SingletonWorkloadStatus as Status, names};
+use crate::api::{SingletonWorkloadStatus as Status, names};
 use crate::lease::Record;
 
 /// What the other stages have to say.
@@ -40,14 +41,20 @@ pub(super) fn update(
     let mut stall = None;
     if let Some(record) = record {
         let (lease, lease_follow_up) = lease::status(inputs, record);
-        status = describe(inputs, record, Status { lease, lost_nodes: findings.lost_nodes, ..status });
+        let (handoffs, handoffs_follow_up) = handoffs::update(inputs, record);
+        status =
+            describe(inputs, record, Status { lease, handoffs, lost_nodes: findings.lost_nodes, ..status });
         let stall_follow_up;
         (stall, stall_follow_up) = inputs.rollout.stall(inputs, record);
-        follow_up |= lease_follow_up | stall_follow_up;
+        follow_up |= lease_follow_up | stall_follow_up | handoffs_follow_up | vacancy::follow_up(inputs);
     }
 
     let refused = inputs.memory.refused.clone().map(|message| Reason::WriteRefused.because(message));
     let blocked = findings.blocked.or(refused);
+    let is_timed =
+        blocked.as_ref().is_some_and(|it| matches!(it.reason, Reason::AwaitingProof | Reason::HolderUnknown));
+    status.takeover_at =
+        record.filter(|_| is_timed).and_then(|record| agent_mode::takeover_at(inputs, record));
     let moving = findings.progressing.as_ref().filter(|finding| finding.reason != Reason::Preparing);
     let ready = readiness(inputs, record, blocked.as_ref().or(moving));
     let progressing = progress(inputs, &old, &status, findings.refusal, findings.progressing);
@@ -70,7 +77,7 @@ pub(super) fn update(
 
 fn describe(inputs: &Inputs, record: &Record, mut status: Status) -> Status {
     let holder = record.member();
-    let standbys = line::standbys(inputs, record);
+    let standbys = line::able_standbys(inputs, record);
     let terms = Some(&record.terms).filter(|_| holder.is_some() && inputs.spec.mode.has_agent());
     let pods = inputs.seen.pods.iter().map(|pod| (&pod.uid, &pod.name));
     let known = pods.chain(record.operator.iter().map(|replica| (&replica.uid, &replica.name)));
@@ -86,30 +93,6 @@ fn describe(inputs: &Inputs, record: &Record, mut status: Status) -> Status {
     status.failover_time = terms.map(|_| node_loss::takeover_wait(inputs, record).into());
     status.weak_fence = terms.and_then(|_| AgentNote::of(record).weak_fence);
     status.outage_tolerance = terms.map(|terms| terms.duration.into());
-
-    let span = |gap: u64| Duration::from_millis(gap.min(u32::MAX.into())).into();
-    match (holder.zip(record.last.as_ref()), status.handoffs.first_mut()) {
-        (Some((holder, last)), _) if status.token < Some(record.token) => {
-            let measured = inputs.memory.term.gap.map(|gap| gap.as_millis().try_into().unwrap_or(u64::MAX));
-            let is_trial = last.reason == crate::lease::Reason::Requested
-                && rollout::was_given_trial(inputs, &holder.name);
-            let handoff = Handoff {
-                time: time(record.acquired_at),
-                from: Some(last.name.clone()),
-                to: holder.name.clone(),
-                token: record.token,
-                reason: if is_trial { "Rollout".into() } else { last.reason.to_string() },
-                gap: last.gap_ms.or(measured).map(span),
-            };
-            status.handoffs.insert(0, handoff);
-            status.handoffs.truncate(Status::MAX_HANDOFFS);
-        }
-        // An agent learns how long its claim took only after it has written it.
-        (Some((_, last)), Some(latest)) if latest.token == record.token => {
-            latest.gap = last.gap_ms.map(span).or(latest.gap);
-        }
-        _ => {}
-    }
     status.token = status.token.max(Some(record.token).filter(|token| *token > 0));
     status
 }
@@ -144,14 +127,7 @@ fn readiness(inputs: &Inputs, record: Option<&Record>, obstacle: Option<&Finding
             Reason::ActivePodUnready.because(format!("pod {} is active but not Ready", pod.name))
         }
         Some(pod) => Reason::Active.because(format!("pod {} is active", pod.name)),
-        None if record.is_some_and(|record| !line::standbys(inputs, record).is_empty()) => {
-            Reason::Electing.because("waiting for a standby to take the role")
-        }
-        None => {
-            let wanted = if inputs.spec.mode.has_agent() { "running" } else { "Ready" };
-            let selector = inputs.seen.workload.selector().to_string();
-            Reason::NoCandidate.because(format!("no {wanted} pod matches the selector {selector:.512}"))
-        }
+        None => vacancy::explain(inputs, record),
     }
 }
 
@@ -183,7 +159,7 @@ fn progress(
         .unwrap_or_else(|| Reason::Settled.because(""))
 }
 
-fn time(unix_ms: u64) -> Time {
+pub(super) fn time(unix_ms: u64) -> Time {
     whole_seconds(
         unix_ms.try_into().ok().and_then(|ms| Timestamp::from_millisecond(ms).ok()).unwrap_or_default(),
     )

@@ -84,6 +84,8 @@ pub struct Elector {
     release_reason: Reason,
     stop_notice: Option<(SocketAddr, Packet)>,
     release_at: Moment,
+    /// When the work was stopped for want of a renewal. Its release may have to wait for the store to return.
+    fenced_at: Option<Moment>,
     /// What to store as the record's note; `None` leaves it as it is.
     note: Option<Option<Value>>,
 }
@@ -127,6 +129,7 @@ impl Elector {
             release_reason: Reason::Exited,
             stop_notice: None,
             release_at: Moment::default(),
+            fenced_at: None,
             note: None,
         }
     }
@@ -183,6 +186,13 @@ impl Elector {
         self.note = Some(note.filter(|note| !note.is_null()));
     }
 
+    /// The work has begun to serve. The first time in a term, its start is added to the gap that the record reports.
+    pub fn handle_serving(&mut self, now: Moment) {
+        if let Some(term) = &mut self.term {
+            term.close_gap(now);
+        }
+    }
+
     /// Ends the current term, if there is one.
     pub fn resign(&mut self, reason: Reason) {
         if let Some(term) = &mut self.term {
@@ -215,6 +225,7 @@ impl Elector {
     pub fn handle_stopped(&mut self) {
         if let Some(term) = self.term.take() {
             self.release_reason = term.ending.unwrap_or(Reason::Exited);
+            self.fenced_at = (self.release_reason == Reason::DeadlineMissed).then(|| term.grant().notice_at);
             let record = self.view.as_ref().map(|view| &view.record);
             self.stop_notice =
                 record.and_then(|record| term.stop_notice(record, &self.me, self.release_reason));

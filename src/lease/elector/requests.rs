@@ -219,6 +219,11 @@ impl Elector {
                 Record::unknown(epoch, timings, self.highest_token, wait)
             }
         };
+        let released = |reason, idle_since: Option<Moment>| {
+            let record = base.released(reason, wall_ms);
+            let gap_ms = idle_since.map(|since| millis(now.since(since)));
+            Record { last: record.last.map(|last| Handover { gap_ms, ..last }), ..record }
+        };
         let mut record = match intent {
             Intent::Read => return None,
             Intent::Recreate => return Some(base),
@@ -229,9 +234,11 @@ impl Elector {
                 return Some(record);
             }
             Intent::Claim => self.draft_claim(base, timings.lease_duration, now, wall_ms)?,
-            Intent::Release => base.released(self.release_reason, wall_ms),
+            Intent::Release => released(self.release_reason, self.fenced_at),
             // The note is the holder's, and stays as it is.
-            Intent::Expire => return Some(base.released(Reason::Expired, wall_ms)),
+            Intent::Expire => {
+                return Some(released(Reason::Expired, Some(self.view.as_ref()?.standby.last_sign_of_life())));
+            }
             Intent::Renew(terms) => {
                 let term = self.term.as_mut()?;
                 Record {
@@ -260,7 +267,9 @@ impl Elector {
             let stop = view.standby.stop_of(&base);
             last.reason = stop.map_or(last.reason, |stop| stop.reason);
             last.gap_ms = Some(match (&base.holder, stop) {
-                (Holder::Free, _) => wall_ms.saturating_sub(base.renewed_at),
+                (Holder::Free, _) => {
+                    last.gap_ms.unwrap_or(0).saturating_add(wall_ms.saturating_sub(base.renewed_at))
+                }
                 (_, Some(stop)) => millis(now.since(stop.heard_at)),
                 (_, None) => millis(now.since(view.standby.last_sign_of_life())),
             });
@@ -280,7 +289,8 @@ impl Elector {
                 let claim = Renewal { number: 0, sent: pending.sent, terms: record.terms.clone() };
                 let gap_ms = record.last.as_ref().and_then(|last| last.gap_ms);
                 let gap_ms = gap_ms.map(|gap| gap.saturating_add(millis(now.since(pending.sent))));
-                let term = Term::new(record.token, self.run, claim, gap_ms);
+                let mut term = Term::new(record.token, self.run, claim, gap_ms);
+                (term.gap_counted_to, self.fenced_at) = (Some(now), None);
                 self.release_reason = if self.leaving { Reason::Terminated } else { Reason::DeadlineMissed };
                 self.term = (now < term.grant().notice_at && !self.leaving).then_some(term);
             }

@@ -1,6 +1,7 @@
 //! The controller, with the chart's own rights.
 
 mod agents;
+mod causes;
 mod faults;
 mod input;
 mod label;

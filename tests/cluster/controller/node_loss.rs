@@ -2,6 +2,8 @@
 
 use std::time::Duration;
 
+use k8s_openapi::jiff::Timestamp;
+
 use crate::support::*;
 
 const OUT_OF_SERVICE: &str = "node.kubernetes.io/out-of-service=nodeshutdown:NoExecute";
@@ -71,6 +73,12 @@ fn a_lone_pod_on_a_lost_node_is_replaced_and_the_nodes_pods_leave_their_services
     assert!(took <= secs(6), "it took {took:?}");
     assert_replaced_within(&t, "power lost", &lone, lost, secs(10));
 
+    t.assert_explained(
+        &t.wait_successor(&lone),
+        &format!("node {node} was lost"),
+        t.journal("lone").gap_after(&lone),
+    );
+
     let message = t.wait_reason("stateful", "Blocked", "NodeLost");
     assert!(message.contains(&format!("kubectl taint node {node} {OUT_OF_SERVICE}")), "{message}");
     assert!(!t.pod(&stateful.pod).terminating, "a StatefulSet's pod was deleted");
@@ -81,15 +89,32 @@ fn a_lone_pod_on_a_lost_node_is_replaced_and_the_nodes_pods_leave_their_services
 fn the_elected_replica_may_be_lost_too_and_a_taint_needs_no_witness() {
     let t = Scenario::alone();
     let [Pod { node, .. }, _] = operator_replicas(&t);
-    let apps = [App::notify("together"), App::gate("tainted").replicas(1)];
-    let [together, tainted] = start_on(&t, &node, &apps);
+    let apps = [
+        App::notify("together"),
+        App::gate("tainted").replicas(1),
+        App::gate("waiting").replicas(1).spec(json!({"outageTolerance": "15s"})),
+    ];
+    let [together, tainted, waiting] = start_on(&t, &node, &apps);
     apps.iter().for_each(|app| drop(wait_operator_witness(&t, &app.name)));
-    t.block_udp(&t.pod(&tainted.pod), Direction::Both);
-    wait_for("the status to show the long wait", || t.status("tainted")["failoverTime"] == "300s");
+    for (term, wait) in [(&tainted, "300s"), (&waiting, "15s")] {
+        t.block_udp(&t.pod(&term.pod), Direction::Both);
+        wait_for("the status to show the long wait", || t.status(&term.app)["failoverTime"] == wait);
+    }
 
     t.power_off(&node);
     let lost = t.journal("together").latest(&together).end;
     assert_replaced_within(&t, "power lost with the elected replica", &together, lost, secs(20));
+
+    let promised = wait_for("the end of the wait", || {
+        t.status("waiting")["takeoverAt"].as_str()?.parse::<Timestamp>().ok()
+    });
+    assert!(t.singleton("status tainted").stdout.contains("Wait ends:"));
+    wait_for("the wait to end", || {
+        t.record("waiting")["holder"]["held"]["member"]["name"] != waiting.pod.as_str()
+    });
+    let error = Timestamp::now().duration_since(promised);
+    t.report("a wait without a witness ended later than promised by", error);
+    assert!(error.unsigned_abs() <= secs(2), "it was off by {error:?}");
 
     assert_eq!(t.status("tainted")["activePod"], tainted.pod.as_str());
     let began = now();

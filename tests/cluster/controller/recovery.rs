@@ -70,6 +70,7 @@ fn pods_whose_service_account_was_created_again_are_replaced() {
     // Creation times count whole seconds.
     t.assert_undisturbed(&term, secs(1));
     t.delete("serviceaccount/own");
+    assert!(t.wait_reason("orphan", "Blocked", "AccountMissing").contains("service account own"));
     t.create("serviceaccount", &account);
     assert_succeeded_promptly(&t, "the service account created again", &term);
 }

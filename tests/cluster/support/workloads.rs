@@ -1,6 +1,8 @@
 //! What the controller says about a SingletonWorkload, and what a Label pod says to it.
 
-use super::{Scenario, Term, Value, json, wait_for};
+use std::time::Duration;
+
+use super::{Scenario, Term, Value, json, secs, wait_for};
 
 impl Scenario {
     pub fn status(&self, workload: &str) -> Value {
@@ -24,6 +26,30 @@ impl Scenario {
                 |event: &Value| event["involvedObject"]["name"] == workload && event["reason"] == reason;
             Some(self.list("event").into_iter().find(about)?["message"].as_str()?.to_owned())
         })
+    }
+
+    /// Waits until the status explains the handoff to this token in these words, and returns its gap.
+    #[track_caller]
+    pub fn wait_explained(&self, workload: &str, token: u64, cause: &str) -> Duration {
+        let handoff = wait_for(&format!("the cause and the gap of a handoff of {workload}"), || {
+            let handoffs = self.status(workload)["handoffs"].as_array()?.clone();
+            let handoff = handoffs.into_iter().find(|handoff| handoff["token"] == token)?;
+            (handoff["gap"].is_string() && (cause.is_empty() || handoff["cause"].is_string()))
+                .then_some(handoff)
+        });
+        assert!(handoff["cause"].as_str().unwrap_or_default().contains(cause), "{handoff}");
+        handoff["gap"].as_str().unwrap().parse::<kube::core::Duration>().unwrap().into()
+    }
+
+    /// The same, and the gap must be within 2 s of the one that was measured.
+    #[track_caller]
+    pub fn assert_explained(&self, successor: &Term, cause: &str, measured: Duration) {
+        let gap = self.wait_explained(&successor.app, successor.token, cause);
+        assert!(
+            gap.abs_diff(measured) <= secs(2),
+            "{}: a gap of {measured:?} is reported as {gap:?}",
+            successor.app
+        );
     }
 
     /// Waits until a gated app has been ready once. Before that, its unreadiness is taken for booting.
@@ -63,7 +89,7 @@ impl Scenario {
 
     /// Fails if the operator writes anything in the namespace during `period`.
     #[track_caller]
-    pub fn assert_operator_idle(&self, period: std::time::Duration) {
+    pub fn assert_operator_idle(&self, period: Duration) {
         let mut writes = self.requests_during(|| std::thread::sleep(period));
         writes.retain(|request| request.is_write() && request.user.ends_with(super::OPERATOR));
         assert!(writes.is_empty(), "the idle operator wrote: {writes:#?}");

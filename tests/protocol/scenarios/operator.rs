@@ -27,6 +27,8 @@ fn a_lone_holder_that_is_lost_is_released_in_the_failover_time() {
         assert_eq!(world.record().last.as_ref().unwrap().reason, Reason::Expired);
         world.replace(1);
         assert_eq!(world.next_start(secs(1)).pod, 1);
+        let gap = world.record().last.as_ref().unwrap().gap_ms.unwrap();
+        assert!(gap >= 4000, "the gap of {gap} ms leaves out the wait before the release");
     }
 }
 

@@ -107,7 +107,7 @@ fn a_standby_on_a_silent_node_is_made_unready_once_and_ready_when_the_node_is_ba
     bench.after(3);
     assert!(bench.pod("b").ready);
     bench.after(1);
-    assert!(!bench.pod("b").ready && bench.status().line == ["c", "b"]);
+    assert!(!bench.pod("b").ready && bench.status().line == ["c"]);
     bench.seen.reachability.insert("b".into(), Reachability::Answering);
     bench.after(0);
     assert!(bench.pod("b").ready);
@@ -150,6 +150,14 @@ fn the_status_gives_the_long_wait_once_no_witness_is_left() {
     bench.after(0);
     assert_eq!(bench.status().failover_time, Some(Duration::from_secs(300).into()));
     assert!(bench.status().holding(BLOCKED).unwrap().message.contains("silent for 300s"));
+    assert_eq!(bench.status().standbys, Some(0));
+
+    let promised = bench.status().takeover_at.clone().unwrap().0;
+    bench.after(299);
+    assert_eq!(bench.holder(), Some("a"));
+    bench.after(1);
+    assert_eq!((bench.holder(), bench.clock().wall, &bench.status().takeover_at), (None, promised, &None));
+    assert_eq!(bench.record().last.as_ref().unwrap().gap_ms, Some(300_000));
 }
 
 #[test]

@@ -41,6 +41,7 @@ impl World {
             reachability: BTreeMap::new(),
             replicas: None,
             accounts: BTreeMap::new(),
+            missing_accounts: Vec::new(),
             lease: None,
             role: None,
             binding: None,

@@ -1,0 +1,161 @@
+//! The status's list of handoffs: why each happened, and how long users went without the app.
+//!
+//! A successor claims before the kubelet reports how the old app ended, and before its own app is ready. So an
+//! entry is listed at once, and gets its cause and its gap later.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::status::time;
+use super::{FollowUp, Inputs, rollout};
+use crate::api::note::AgentNote;
+use crate::api::{Handoff, SingletonWorkloadStatus as Status};
+use crate::controller::observe::{NodeState, PodView, Snapshot};
+use crate::lease::{Reason, Record};
+
+/// How long the kubelet gets to report an exit, before the cause is given without it.
+const REPORT_WAIT: Duration = Duration::from_secs(15);
+/// An older handoff gets no cause, as the pods may since have had other trouble.
+const EVIDENCE_LIFETIME: Duration = Duration::from_secs(120);
+
+/// What was last seen of the latest terms' holders, by token. Their pods may be gone by the time it is needed.
+#[derive(Debug, Default)]
+pub(super) struct Holders(BTreeMap<u64, SeenHolder>);
+
+#[derive(Debug)]
+struct SeenHolder {
+    pod: Arc<PodView>,
+    acquired_at: u64,
+    /// What its probe last said, unless the app has been well since.
+    problem: Option<String>,
+}
+
+impl Holders {
+    pub fn observe(&mut self, seen: &Snapshot, record: &Record) {
+        for holder in self.0.values_mut() {
+            if let Some(pod) = seen.pods.iter().find(|pod| pod.uid == holder.pod.uid) {
+                holder.pod = pod.view.clone();
+            }
+        }
+        let Some(pod) = seen.holder_pod(record) else { return };
+        let new = || SeenHolder { pod: pod.view.clone(), acquired_at: record.acquired_at, problem: None };
+        let (holder, note) = (self.0.entry(record.token).or_insert_with(new), AgentNote::of(record));
+        if note.problem.is_some() || note.is_ready() {
+            holder.problem = note.problem;
+        }
+        if self.0.len() > Status::MAX_HANDOFFS + 1 {
+            self.0.pop_first();
+        }
+    }
+
+    fn before(&self, handoff: &Handoff) -> Option<&SeenHolder> {
+        let (_, holder) = self.0.range(..handoff.token).next_back()?;
+        (handoff.from.as_ref() == Some(&holder.pod.name)).then_some(holder)
+    }
+}
+
+pub(super) fn update(inputs: &Inputs, record: &Record) -> (Vec<Handoff>, FollowUp) {
+    let mut handoffs = inputs.old_status().map(|status| status.handoffs.clone()).unwrap_or_default();
+    if let Some((holder, last)) = record.member().zip(record.last.as_ref()) {
+        if inputs.old_status().and_then(|status| status.token) < Some(record.token) {
+            let is_trial = last.reason == Reason::Requested && rollout::was_given_trial(inputs, &holder.name);
+            let handoff = Handoff {
+                time: time(record.acquired_at),
+                from: Some(last.name.clone()),
+                to: holder.name.clone(),
+                token: record.token,
+                reason: if is_trial { "Rollout".into() } else { last.reason.to_string() },
+                cause: None,
+                unplanned: false,
+                gap: None,
+            };
+            handoffs.insert(0, handoff);
+            handoffs.truncate(Status::MAX_HANDOFFS);
+        }
+        // An agent adds the time of its claim, and then of its app's start, to the record's gap.
+        let note = AgentNote::of(record);
+        let is_serving =
+            |latest: &&mut Handoff| latest.token == record.token && note.is_ready() && !note.warming;
+        if let Some(latest) = handoffs.first_mut().filter(is_serving) {
+            let measured = inputs.memory.term.gap.map(|gap| gap.as_millis().try_into().unwrap_or(u64::MAX));
+            let span = |gap: u64| Duration::from_millis(gap.min(u32::MAX.into())).into();
+            latest.gap = last.gap_ms.or(measured).map(span).or(latest.gap);
+        }
+    }
+
+    let mut follow_up = FollowUp::default();
+    for handoff in handoffs.iter_mut().filter(|handoff| handoff.cause.is_none()) {
+        let [given_up_at, stale_at] =
+            [REPORT_WAIT, EVIDENCE_LIFETIME].map(|it| inputs.moment_of(handoff.time.0, it));
+        match cause(inputs, handoff).filter(|_| !inputs.is_past(stale_at)) {
+            Some(Cause::Planned(cause)) => handoff.cause = Some(cause),
+            Some(Cause::Unexplained(_)) if !inputs.is_past(given_up_at) => {
+                follow_up |= inputs.wake_at(given_up_at)
+            }
+            Some(Cause::Unplanned(cause) | Cause::Unexplained(cause)) => {
+                (handoff.cause, handoff.unplanned) = (Some(cause), true);
+            }
+            None => {}
+        }
+    }
+    (handoffs, follow_up)
+}
+
+enum Cause {
+    Planned(String),
+    Unplanned(String),
+    /// The most that can be said, unless the kubelet says more.
+    Unexplained(String),
+}
+
+/// `None` where the reason says it all.
+fn cause(inputs: &Inputs, handoff: &Handoff) -> Option<Cause> {
+    let holder = inputs.memory.holders.before(handoff);
+    let named =
+        || inputs.seen.pods.iter().find(|pod| handoff.from.as_ref() == Some(&pod.name)).map(|pod| &pod.view);
+    let pod = holder.map(|holder| &holder.pod).or_else(named);
+    let trouble = pod.and_then(|pod| pod.trouble.as_deref());
+    let began = holder.map(|holder| time(holder.acquired_at).0);
+    let began = began.or_else(|| handoff.time.0.checked_sub(EVIDENCE_LIFETIME).ok());
+    let exit = trouble.and_then(|trouble| trouble.exit.as_ref()).filter(|exit| Some(exit.at) >= began);
+    let disruption = trouble.and_then(|trouble| trouble.disruption.as_ref());
+    let problem = holder.and_then(|holder| holder.problem.as_deref());
+    let node = pod.and_then(|pod| pod.node.as_deref());
+    let place = node.map(|node| format!(" on node {node}")).unwrap_or_default();
+    let is_node_lost =
+        inputs.seen.reachability(node).is_silent() || inputs.seen.node(node) != NodeState::InService;
+    let is_deleted =
+        pod.is_none_or(|pod| pod.terminating() || inputs.seen.pods.iter().all(|it| it.uid != pod.uid));
+
+    Some(match (handoff.reason.as_str(), exit, disruption) {
+        ("Expired", ..) if is_node_lost => Cause::Unplanned(format!("node {} was lost", node?)),
+        ("Terminated", _, Some(disruption)) => {
+            let cause = format!("the pod was evicted ({})", disruption.message);
+            if disruption.is_requested { Cause::Planned(cause) } else { Cause::Unplanned(cause) }
+        }
+        // Under pressure the kubelet ends a pod without deleting it.
+        ("Exited", _, Some(disruption)) if !disruption.is_requested => {
+            Cause::Unplanned(format!("the pod was evicted ({})", disruption.message))
+        }
+        ("Expired" | "Exited", Some(exit), _) => Cause::Unplanned(format!("the app {exit}")),
+        ("Expired", ..) => Cause::Unexplained(format!("the pod fell silent{place}")),
+        ("Exited", ..) => Cause::Unexplained("the app exited".into()),
+        ("Terminated", ..) if is_deleted => Cause::Planned("the pod was deleted".into()),
+        ("Terminated", ..) => match problem {
+            Some(problem) if exit.is_some() => {
+                Cause::Unplanned(format!("the kubelet stopped it, as {problem}"))
+            }
+            Some(problem) => Cause::Unexplained(format!("the kubelet stopped it, as {problem}")),
+            None => {
+                Cause::Unexplained("the container was told to stop, as after a failed liveness probe".into())
+            }
+        },
+        ("Unready", ..) => Cause::Unplanned(problem.unwrap_or("the app was not ready").into()),
+        ("DeadlineMissed", ..) => {
+            Cause::Unplanned(format!("the pod{place} could not renew its Lease in time"))
+        }
+        ("Forced", ..) => Cause::Unplanned("someone declared that the pod had stopped".into()),
+        _ => return None,
+    })
+}
