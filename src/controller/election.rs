@@ -6,7 +6,7 @@ use std::time::Duration;
 use futures::future::OptionFuture;
 use tracing::{info, warn};
 
-use super::Metrics;
+use super::Context;
 use crate::lease::{Admission, Reason, Role};
 use crate::store::Session;
 
@@ -16,9 +16,9 @@ pub const ADMISSION: Admission = Admission::Queue { duration: Duration::from_sec
 const RELEASE_TIMEOUT: Duration = Duration::from_secs(2);
 
 /// Runs `work` during each of this replica's terms, and stands by between them.
-pub async fn lead<Work: Future<Output = ()>>(
+pub(super) async fn lead<Work: Future<Output = ()>>(
     mut session: Session,
-    metrics: &Metrics,
+    Context { metrics, cache, .. }: &Context,
     work: impl Fn() -> Work,
     shutdown: impl Future<Output = ()>,
 ) {
@@ -28,6 +28,7 @@ pub async fn lead<Work: Future<Output = ()>>(
         match session.role() {
             Role::Active(grant) if working.is_none() => {
                 info!(token = grant.token, "elected");
+                cache.doubt_watches();
                 working = Some(Box::pin(work()));
             }
             Role::Demoting(_, reason) => {
@@ -40,6 +41,7 @@ pub async fn lead<Work: Future<Output = ()>>(
         metrics.set_leading(working.is_some());
         if let Some(error) = session.trouble().filter(|_| !troubled) {
             warn!(%error, "cannot take part in the election; retrying");
+            cache.doubt_watches();
         }
         troubled = session.trouble().is_some();
         tokio::select! {

@@ -12,14 +12,14 @@ use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
 use prometheus_client::registry::Registry;
 
 use super::observe::Key;
-use crate::api::conditions::{BLOCKED, READY};
+use crate::api::conditions::{BLOCKED, READY, ROLLOUT_STALLED, Reason};
 use crate::api::{SingletonWorkload, SingletonWorkloadStatus as Status};
 
 type Labels = Vec<(&'static str, String)>;
 type Reading = fn(&SingletonWorkload, &Status) -> i64;
 
 const BLOCKED_GAUGE: &str = "workload_blocked";
-const GAUGES: [(&str, &str, Reading); 6] = [
+const GAUGES: [(&str, &str, Reading); 9] = [
     ("workload_active", "Whether a pod holds the role", |_, status| status.active_pod.is_some().into()),
     ("workload_ready", "Whether the workload is Ready", |_, status| status.holding(READY).is_some().into()),
     (BLOCKED_GAUGE, "Whether the role cannot move without help", |_, status| {
@@ -31,7 +31,16 @@ const GAUGES: [(&str, &str, Reading); 6] = [
     ("workload_standbys", "Pods that could take over", |_, status| {
         status.standbys.unwrap_or_default().into()
     }),
-    ("workload_witnesses", "Standbys that answer the holder's heartbeats", |_, status| {
+    ("workload_rollout_stalled", "Whether a rollout will not finish by itself", |_, status| {
+        status.holding(ROLLOUT_STALLED).is_some().into()
+    }),
+    ("workload_crash_looping", "Whether the app has exited in every pod", |_, status| {
+        status.condition(READY).is_some_and(|ready| ready.reason == Reason::CrashLoop.to_string()).into()
+    }),
+    ("workload_failover_seconds", "How long a silent holder is waited for", |_, status| {
+        status.failover_time.map_or(0, |wait| Duration::from(wait).as_secs().try_into().unwrap_or(i64::MAX))
+    }),
+    ("workload_witnesses", "Pods that answer the holder's heartbeats", |_, status| {
         status.witnesses.len().try_into().unwrap_or_default()
     }),
 ];

@@ -91,7 +91,7 @@ pub async fn run(
         identity,
         election::ADMISSION,
     );
-    let lead = election::lead(session, &context.metrics, || worker::supervise(context.clone()), shutdown);
+    let lead = election::lead(session, &context, || worker::supervise(context.clone()), shutdown);
     tokio::select! {
         () = observe::follow(&context.client, &context.cache, &namespaces) => {}
         ended = try_join(witness, lead.map(Ok)) => drop(ended?),

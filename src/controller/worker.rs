@@ -115,6 +115,9 @@ impl Worker {
             self.failures = if pass.failed { self.failures.saturating_add(1) } else { 0 };
             if !pass.failed {
                 backoff.reset();
+            } else if self.failures == LASTING_FAILURES {
+                // Writes that are planned from a stale cache keep conflicting.
+                self.context.cache.doubt_watches();
             }
             let retry = pass.failed.then(|| clock::now() + backoff.next(SLOWEST_RETRY, clock::random_id()));
             tokio::select! {

@@ -30,7 +30,7 @@ use super::server::Served;
 const SETTLING: Duration = Duration::from_secs(3);
 /// How long the other replicas get to move on. Longer than [`RECHECK`], in case a watch has gone silent.
 const OVERLAP: Duration = Duration::from_secs(150);
-const RECHECK: Duration = Duration::from_secs(60);
+const RECHECK: Duration = Duration::from_secs(120);
 const RETRY: Duration = Duration::from_secs(2);
 const STEP_TIMEOUT: Duration = Duration::from_secs(15);
 

@@ -123,7 +123,8 @@ fn every_panel_of_the_dashboard_shows_what_happened() {
     let prometheus = Prometheus::start(&t);
     let web = App::gate("web").spec(json!({"leaseDuration": "6s", "outageTolerance": "0s"}));
     let moved = App::gate("solo").replicas(1).metadata(json!({"annotations": {"singleton.rs/port": "9800"}}));
-    let [first, _] = t.start_all(&[web, moved]);
+    // With no tolerance for outages, a holder has no witness.
+    let [first, _] = t.start_all(&[web, moved.spec(json!({"outageTolerance": "0s"}))]);
     prometheus.wait("count(up{job='agents'}) == 3 and count(up{job='agents'} == 1) == 3");
     prometheus.wait(&format!("singleton_agent_active{{workload='web', pod='{}'}} == 1", first.pod));
     prometheus
@@ -155,8 +156,7 @@ fn every_panel_of_the_dashboard_shows_what_happened() {
     let targets =
         dashboard["panels"].as_array().unwrap().iter().flat_map(|panel| panel["targets"].as_array().unwrap());
     for query in targets.map(|target| target["expr"].as_str().unwrap()) {
-        // These workloads have no witnesses.
-        let least = if query.contains("witnesses") { ">= 0" } else { "> 0" };
+        let least = if query.contains("witnesses") && !query.contains("bool") { ">= 0" } else { "> 0" };
         prometheus.wait_since_start(&format!("({query}) {least}"));
     }
 

@@ -38,6 +38,58 @@ tests:
               description: Run kubectl singleton status stuck -n shop
       - {alertname: SingletonBlocked, eval_time: 4m}
 
+  - name: active but not ready, unless it is only starting or nobody is active
+    interval: 1m
+    input_series:
+      - {series: 'singleton_workload_active{namespace="shop", workload="sick"}', values: 1x9}
+      - {series: 'singleton_workload_ready{namespace="shop", workload="sick"}', values: 1 0x6 1 1}
+      - {series: 'singleton_workload_active{namespace="shop", workload="slow"}', values: 1x9}
+      - {series: 'singleton_workload_ready{namespace="shop", workload="slow"}', values: 1 0 0 0 1x5}
+      - {series: 'singleton_workload_active{namespace="shop", workload="idle"}', values: 0x9}
+      - {series: 'singleton_workload_ready{namespace="shop", workload="idle"}', values: 0x9}
+    alert_rule_test:
+      - {alertname: SingletonNotReady, eval_time: 5m}
+      - alertname: SingletonNotReady
+        eval_time: 6m
+        exp_alerts:
+          - exp_labels: {severity: critical, namespace: shop, workload: sick}
+            exp_annotations:
+              summary: The active pod of shop/sick is not ready
+              description: Run kubectl singleton status sick -n shop
+      - {alertname: SingletonNotReady, eval_time: 8m}
+
+  - name: a crash loop, though the app runs now and then, and not a single crash
+    interval: 1m
+    input_series:
+      - {series: 'singleton_workload_crash_looping{namespace="shop", workload="looping"}', values: 0 1 1 0 1 1 1 0x5}
+      - {series: 'singleton_workload_crash_looping{namespace="shop", workload="once"}', values: 0 1 0x10}
+    alert_rule_test:
+      - {alertname: SingletonCrashLoop, eval_time: 5m}
+      - alertname: SingletonCrashLoop
+        eval_time: 6m
+        exp_alerts:
+          - exp_labels: {severity: critical, namespace: shop, workload: looping}
+            exp_annotations:
+              summary: The app of shop/looping keeps exiting
+              description: Run kubectl singleton status looping -n shop
+      - {alertname: SingletonCrashLoop, eval_time: 10m}
+
+  - name: a failed revision
+    interval: 1m
+    input_series:
+      - {series: 'singleton_workload_rollout_stalled{namespace="shop", workload="failed"}', values: 0 1 1 0}
+      - {series: 'singleton_workload_rollout_stalled{namespace="shop", workload="fine"}', values: 0x3}
+    alert_rule_test:
+      - {alertname: SingletonRolloutStalled, eval_time: 1m}
+      - alertname: SingletonRolloutStalled
+        eval_time: 2m
+        exp_alerts:
+          - exp_labels: {severity: warning, namespace: shop, workload: failed}
+            exp_annotations:
+              summary: The rollout of shop/failed has stalled, or its new revision has failed
+              description: Run kubectl singleton status failed -n shop
+      - {alertname: SingletonRolloutStalled, eval_time: 3m}
+
   - name: flapping counts first handoffs, and neither requested ones nor those from before the first scrape
     interval: 1m
     input_series:
@@ -64,9 +116,15 @@ tests:
     input_series:
       - {series: 'singleton_workload_standbys{namespace="shop", workload="alone"}', values: 1 0x20}
       - {series: 'singleton_workload_active{namespace="shop", workload="alone"}', values: 1x21}
+      - {series: 'singleton_workload_witnesses{namespace="shop", workload="alone"}', values: 1 0x20}
+      - {series: 'singleton_workload_standbys{namespace="shop", workload="watched"}', values: 0x21}
+      - {series: 'singleton_workload_witnesses{namespace="shop", workload="watched"}', values: 1x21}
+      - {series: 'singleton_workload_active{namespace="shop", workload="watched"}', values: 1x21}
+      - {series: 'singleton_workload_witnesses{namespace="shop", workload="pair"}', values: 0x21}
       - {series: 'singleton_workload_standbys{namespace="shop", workload="pair"}', values: 1x21}
       - {series: 'singleton_workload_active{namespace="shop", workload="pair"}', values: 1x21}
       - {series: 'singleton_workload_standbys{namespace="shop", workload="empty"}', values: 0x21}
+      - {series: 'singleton_workload_witnesses{namespace="shop", workload="empty"}', values: 0x21}
       - {series: 'singleton_workload_active{namespace="shop", workload="empty"}', values: 0x21}
     alert_rule_test:
       - {alertname: SingletonNoStandby, eval_time: 15m}
@@ -75,7 +133,7 @@ tests:
         exp_alerts:
           - exp_labels: {severity: warning, namespace: shop, workload: alone}
             exp_annotations:
-              summary: No pod of shop/alone could take over
+              summary: No pod of shop/alone could take over, and it has no witness
               description: Run kubectl singleton doctor alone -n shop
 
   - name: no controller

@@ -1,6 +1,5 @@
 //! One relayed connection: held until an app is ready, and then copied both ways.
 
-use std::cell::RefCell;
 use std::io;
 use std::net::Shutdown;
 use std::os::fd::AsRawFd;
@@ -11,6 +10,7 @@ use socket2::SockRef;
 use tokio::net::TcpStream;
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 
+use super::copy::copy;
 use super::scrape;
 use crate::agent::lease_handle::{LeaseHandle, LeaseStatus};
 use crate::lease::Member;
@@ -22,12 +22,6 @@ pub const CONNECT_PAUSE: Duration = Duration::from_millis(20);
 pub const AFTERMATH: Duration = Duration::from_secs(10);
 /// How long a client gets to close first, once the app has closed.
 const CLOSE_WAIT: Duration = Duration::from_millis(25);
-const CHUNK: usize = 256 * 1024;
-
-thread_local! {
-    /// Shared by all connections, so that an idle one holds no buffer.
-    static BUFFER: RefCell<Vec<u8>> = RefCell::new(vec![0; CHUNK]);
-}
 
 /// `handoff` is how long the old app may take to stop and the new one to start.
 pub async fn pass_on(
@@ -49,7 +43,7 @@ pub async fn pass_on(
     let is_scrape = match app {
         None => true,
         Some((app, holder)) => tokio::select! {
-            outcome = splice(&client, &app) => match outcome {
+            outcome = join(&client, &app) => match outcome {
                 Ok(is_scrape) => is_scrape,
                 Err(_) => return,
             },
@@ -116,7 +110,7 @@ async fn abandoned(lease: &LeaseHandle, holder: &Member) {
 }
 
 /// Returns whether the client turned out to be a scrape, of which nothing is passed on.
-async fn splice(client: &TcpStream, app: &TcpStream) -> io::Result<bool> {
+async fn join(client: &TcpStream, app: &TcpStream) -> io::Result<bool> {
     app.set_nodelay(true)?;
     // The app may speak first, so the replies do not wait for this.
     let up = async {
@@ -136,30 +130,6 @@ async fn splice(client: &TcpStream, app: &TcpStream) -> io::Result<bool> {
         }
     }
     Ok(false)
-}
-
-async fn copy(from: &TcpStream, to: &TcpStream) -> io::Result<()> {
-    let unless_blocked = |result: io::Result<usize>| match result {
-        Err(error) if error.kind() == io::ErrorKind::WouldBlock => Ok(None),
-        other => other.map(Some),
-    };
-    loop {
-        std::future::poll_fn(|context| from.poll_read_ready(context)).await?;
-        let unsent = BUFFER.with_borrow_mut(|buffer| {
-            let Some(length) = unless_blocked(from.try_read(buffer))? else { return Ok(Some(Vec::new())) };
-            if length == 0 {
-                return Ok(None);
-            }
-            let sent = unless_blocked(to.try_write(&buffer[..length]))?.unwrap_or(0);
-            io::Result::Ok(Some(buffer[sent..length].to_vec()))
-        })?;
-        let Some(unsent) = unsent else { return Ok(()) };
-        let mut rest = &unsent[..];
-        while !rest.is_empty() {
-            std::future::poll_fn(|context| to.poll_write_ready(context)).await?;
-            rest = &rest[unless_blocked(to.try_write(rest))?.unwrap_or(0)..];
-        }
-    }
 }
 
 /// Whoever closes first keeps the port in TIME_WAIT for a minute, and an app that does not set SO_REUSEADDR

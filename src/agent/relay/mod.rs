@@ -1,6 +1,7 @@
 //! A Gate standby passes connections on to the active pod, so that the app's Service needs no change.
 
 mod connection;
+mod copy;
 mod listeners;
 mod scrape;
 
@@ -17,6 +18,8 @@ use super::lease_handle::{LeaseHandle, LeaseStatus};
 use crate::listen::accept;
 
 const MAX_CONNECTIONS: usize = 10_000;
+/// Once this many connections have come and gone, their memory is worth returning.
+const CROWD: usize = 128;
 /// From an app's being ready, or a pod's termination, until the Services have followed.
 const ROUTING_LAG: Duration = Duration::from_secs(3);
 /// How long a terminating pod waits for its replacement to start, which may in turn be waiting for its volume.
@@ -64,7 +67,13 @@ impl Relay {
         let mut arrivals = stream::select_all(self.listeners.bound.iter().map(|(port, listener)| {
             stream::repeat(()).then(move |()| async move { (*port, accept(listener).await) }).boxed()
         }));
+        let mut peak = 0;
         loop {
+            peak = peak.max(self.connections.len());
+            if peak >= CROWD && self.connections.len() < peak / 8 {
+                give_memory_back();
+                peak = 0;
+            }
             tokio::select! {
                 Some((port, client)) = arrivals.next() => {
                     // Until it ends well, dropping a connection resets it, which leaves nothing on the port.
@@ -105,6 +114,15 @@ impl Relay {
             let _ = timeout(LAST_CONNECTIONS, last).await;
         };
         let _ = timeout_at(until, drain).await;
+    }
+}
+
+/// glibc keeps freed memory, which would go on counting against the app's limit.
+fn give_memory_back() {
+    #[cfg(all(target_os = "linux", target_env = "gnu"))]
+    // SAFETY: it takes no pointer, and touches only memory that is free.
+    unsafe {
+        libc::malloc_trim(0);
     }
 }
 

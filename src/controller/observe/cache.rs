@@ -53,6 +53,7 @@ pub struct Cache {
     state: Mutex<State>,
     changed: Notify,
     leases_changed: Notify,
+    doubt: Notify,
 }
 
 /// A pod of the operator.
@@ -195,10 +196,22 @@ impl Cache {
         targets
     }
 
+    /// Has the watches opened anew, as something suggests that they may be dead, or that it would matter now.
+    pub fn doubt_watches(&self) {
+        self.doubt.notify_waiters();
+    }
+
+    pub(super) fn doubted(&self) -> impl Future<Output = ()> {
+        self.doubt.notified()
+    }
+
     pub fn set_reachability(&self, nodes: HashMap<String, Reachability>) {
         self.change(|state| {
             let old = std::mem::replace(&mut state.reachability, nodes);
-            for (node, _) in state.reachability.iter().filter(|(node, new)| old.get(*node) != Some(new)) {
+            for (node, new) in state.reachability.iter().filter(|(node, new)| old.get(*node) != Some(new)) {
+                if new.is_silent() {
+                    self.doubt_watches();
+                }
                 state.touched.extend(workloads_on(&state.namespaces, node));
             }
         });

@@ -21,8 +21,6 @@ pub trait Summary: PartialEq + Send + Sync + Sized + 'static {
     type Object: Resource<DynamicType = ()> + Clone + Debug + DeserializeOwned + Send + Sync;
     /// Only objects with this label are watched.
     const LABEL: Option<&str> = None;
-    /// How often the server is asked to end the watch, which bounds the time to notice a silent one.
-    const WATCH_SECONDS: u32 = 30;
 
     fn of(object: &Self::Object) -> Self;
     fn api(client: Client, namespace: Option<&str>) -> Api<Self::Object>;
@@ -41,9 +39,6 @@ macro_rules! namespaced {
         }
     };
 }
-
-/// For the kinds that a handoff waits on.
-const BRISK_WATCH_SECONDS: u32 = 5;
 
 fn workload_label(object: &impl Resource) -> String {
     object.labels().get(names::WORKLOAD).cloned().unwrap_or_default()
@@ -70,7 +65,6 @@ impl WorkloadView {
 
 impl Summary for WorkloadView {
     namespaced!(DeserializeGuard<SingletonWorkload>);
-    const WATCH_SECONDS: u32 = BRISK_WATCH_SECONDS;
 
     fn of(object: &Self::Object) -> Self {
         let decoded = object.0.clone().map_err(|invalid| invalid.error).map(|mut workload| {
@@ -87,7 +81,6 @@ impl Summary for WorkloadView {
 
 impl Summary for PodView {
     namespaced!(Pod);
-    const WATCH_SECONDS: u32 = BRISK_WATCH_SECONDS;
 
     fn of(pod: &Pod) -> Self {
         Self::of(pod)
@@ -116,7 +109,6 @@ impl LeaseView {
 impl Summary for LeaseView {
     namespaced!(Lease);
     const LABEL: Option<&str> = Some(names::WORKLOAD);
-    const WATCH_SECONDS: u32 = BRISK_WATCH_SECONDS;
 
     fn of(lease: &Lease) -> Self {
         Self {

@@ -5,12 +5,16 @@
 //!
 //! A watch that breaks is followed by a list. The API server may have come back with a restored etcd, and a watch
 //! from a version that it has not reached yet reports neither changes nor an error.
+//!
+//! TCP keepalive finds a dead connection in seconds, at no cost in requests. Behind a proxy a dead watch can look
+//! alive, so it is also opened anew when the server's bookmarks stop, and whenever there is a reason for doubt.
 
 use std::pin::pin;
 use std::time::Duration;
 
 use anyhow::Context;
 use futures::TryStreamExt;
+use futures::future::join;
 use kube::api::{ListParams, WatchEvent, WatchParams};
 use kube::{Api, Client, Resource, ResourceExt};
 use tokio::time::{Instant, sleep_until, timeout};
@@ -23,8 +27,12 @@ use crate::lease::Backoff;
 
 const PAGE_SIZE: u32 = 250;
 const PAGE_TIMEOUT: Duration = Duration::from_secs(30);
-/// How long after the server should have ended a watch it is taken for dead.
-const SILENCE_ALLOWANCE: Duration = Duration::from_secs(2);
+/// Just below the longest that kube allows.
+const WATCH_SECONDS: u32 = 290;
+/// The API server sends a bookmark each minute.
+const LONGEST_SILENCE: Duration = Duration::from_secs(75);
+/// However much it is doubted, a watch lasts this long. The server gets as long to begin one.
+const SHORTEST_WATCH: Duration = Duration::from_secs(5);
 const FIRST_RETRY: Duration = Duration::from_millis(100);
 const SLOWEST_RETRY: Duration = Duration::from_secs(1);
 
@@ -68,7 +76,7 @@ pub async fn follow<S: Cached>(client: Client, cache: &Cache, scope: Scope) {
 
 enum Continue {
     Watching,
-    /// The watch ended at its time.
+    /// The watch ended at its time, or was doubted.
     Resuming,
     Listing,
 }
@@ -99,14 +107,17 @@ impl<S: Cached> Feed<'_, S> {
 
     async fn watch(&self, version: &mut String) -> anyhow::Result<Continue> {
         let params = WatchParams { label_selector: S::LABEL.map(Into::into), ..WatchParams::default() };
-        let patience = Duration::from_secs(S::WATCH_SECONDS.into()) + SILENCE_ALLOWANCE;
-        let due_at = Instant::now() + Duration::from_secs(S::WATCH_SECONDS.into()) * 9 / 10;
-        let params = params.timeout(S::WATCH_SECONDS);
-        let events =
-            timeout(patience, self.api.watch(&params, version)).await.context("the watch got no answer")?;
-        let mut events = pin!(events?);
+        let (params, began) = (params.timeout(WATCH_SECONDS), Instant::now());
+        let due_at = began + Duration::from_secs(WATCH_SECONDS.into()) * 9 / 10;
+        let mut doubted = pin!(join(self.cache.doubted(), sleep_until(began + SHORTEST_WATCH)));
+        let events = timeout(SHORTEST_WATCH, self.api.watch(&params, version)).await;
+        let mut events = pin!(events.context("the watch got no answer")??);
         loop {
-            let event = match timeout(patience, events.try_next()).await.context("the watch went silent")? {
+            let next = tokio::select! {
+                next = timeout(LONGEST_SILENCE, events.try_next()) => next.context("the watch went silent")?,
+                _ = &mut doubted => return Ok(Continue::Resuming),
+            };
+            let event = match next {
                 Ok(Some(event)) => event,
                 Ok(None) if Instant::now() >= due_at => return Ok(Continue::Resuming),
                 Ok(None) => return Ok(Continue::Listing),

@@ -237,7 +237,10 @@ impl Elector {
             Intent::Release => released(self.release_reason, self.fenced_at),
             // The note is the holder's, and stays as it is.
             Intent::Expire => {
-                return Some(released(Reason::Expired, Some(self.view.as_ref()?.standby.last_sign_of_life())));
+                return Some(released(
+                    Reason::Expired,
+                    Some(self.view.as_ref()?.standby.last_sign_of_life()),
+                ));
             }
             Intent::Renew(terms) => {
                 let term = self.term.as_mut()?;

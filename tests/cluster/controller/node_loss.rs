@@ -10,37 +10,9 @@ const OUT_OF_SERVICE: &str = "node.kubernetes.io/out-of-service=nodeshutdown:NoE
 
 /// Starts the apps on `node`, with a preference for it that their replacements must overcome.
 fn start_on<const N: usize>(t: &Scenario, node: &str, apps: &[App; N]) -> [Term; N] {
-    let there = json!({"key": "kubernetes.io/hostname", "operator": "In", "values": [node]});
-    let preference = json!([{"weight": 100, "preference": {"matchExpressions": [there]}}]);
-    let placement = json!({
-        "topologySpreadConstraints": null,
-        "affinity": {"nodeAffinity": {"preferredDuringSchedulingIgnoredDuringExecution": preference}},
-    });
-    let terms = t.start_all(&apps.clone().map(|app| app.pod(placement.clone())));
+    let terms = t.start_all(&apps.clone().map(|app| app.preferring(node)));
     assert!(apps.iter().flat_map(|app| t.pods_of(&app.name)).all(|pod| pod.node == node));
     terms
-}
-
-/// Waits until a replica of the operator is a witness of the app, and returns it.
-#[track_caller]
-fn wait_operator_witness(t: &Scenario, app: &str) -> Pod {
-    wait_for(&format!("the operator to witness {app}"), || {
-        let witnesses = t.status(app)["witnesses"].as_array()?.clone();
-        t.operator_pods().into_iter().find(|pod| !pod.terminating && witnesses.contains(&json!(pod.name)))
-    })
-}
-
-/// The elected replica and the other, which are on different nodes.
-fn operator_replicas(t: &Scenario) -> [Pod; 2] {
-    wait_for("the operator's replicas to be on two nodes", || {
-        t.scale_operator(2);
-        let leader = t.operator_leader();
-        let other = t.operator_pods().into_iter().find(|pod| pod.uid != leader.uid)?;
-        if other.node == leader.node {
-            t.delete(&format!("{OPERATOR_NAMESPACE}/{}", other.object()));
-        }
-        (other.node != leader.node).then_some([leader, other])
-    })
 }
 
 #[track_caller]
@@ -54,7 +26,7 @@ fn assert_replaced_within(t: &Scenario, what: &str, term: &Term, since: Duration
 fn a_lone_pod_on_a_lost_node_is_replaced_and_the_nodes_pods_leave_their_services() {
     let t = Scenario::alone();
     // The webhook's Service loses an endpoint too.
-    let [_, Pod { node, .. }] = operator_replicas(&t);
+    let [_, Pod { node, .. }] = t.spread_operator();
     let apps = [App::gate("lone").replicas(1), App::gate("stateful").replicas(1).stateful_set()];
     let [lone, stateful] = start_on(&t, &node, &apps);
     let spread = [App::gate("holder").replicas(3), App::gate("standby").replicas(3)];
@@ -62,7 +34,7 @@ fn a_lone_pod_on_a_lost_node_is_replaced_and_the_nodes_pods_leave_their_services
     t.move_holder_to(&spread[0], &node);
     let bystander = t.move_holder_to(&spread[1], &t.nodes().into_iter().find(|it| *it != node).unwrap());
     spread.iter().for_each(|app| t.wait_witnesses(app, 2));
-    apps.iter().for_each(|app| assert_ne!(wait_operator_witness(&t, &app.name).node, node));
+    apps.iter().for_each(|app| assert_ne!(t.wait_operator_witness(&app.name).node, node));
     assert_eq!(t.status("lone")["failoverTime"], "4s");
 
     t.power_off(&node);
@@ -88,14 +60,14 @@ fn a_lone_pod_on_a_lost_node_is_replaced_and_the_nodes_pods_leave_their_services
 #[test]
 fn the_elected_replica_may_be_lost_too_and_a_taint_needs_no_witness() {
     let t = Scenario::alone();
-    let [Pod { node, .. }, _] = operator_replicas(&t);
+    let [Pod { node, .. }, _] = t.spread_operator();
     let apps = [
         App::notify("together"),
         App::gate("tainted").replicas(1),
         App::gate("waiting").replicas(1).spec(json!({"outageTolerance": "15s"})),
     ];
     let [together, tainted, waiting] = start_on(&t, &node, &apps);
-    apps.iter().for_each(|app| drop(wait_operator_witness(&t, &app.name)));
+    apps.iter().for_each(|app| drop(t.wait_operator_witness(&app.name)));
     for (term, wait) in [(&tainted, "300s"), (&waiting, "15s")] {
         t.block_udp(&t.pod(&term.pod), Direction::Both);
         wait_for("the status to show the long wait", || t.status(&term.app)["failoverTime"] == wait);
@@ -125,12 +97,12 @@ fn the_elected_replica_may_be_lost_too_and_a_taint_needs_no_witness() {
 #[test]
 fn a_crash_and_an_upgrade_of_its_witness_leave_a_lone_holder_alone() {
     let t = Scenario::exclusive();
-    operator_replicas(&t);
+    t.spread_operator();
     let term = t.start(&App::gate("lone").replicas(1));
-    let crashed = wait_operator_witness(&t, "lone");
+    let crashed = t.wait_operator_witness("lone");
     crashed.kill_containers();
     t.assert_undisturbed(&term, secs(6));
-    wait_operator_witness(&t, "lone");
+    t.wait_operator_witness("lone");
 
     let old: Vec<_> = t.operator_pods().into_iter().map(|pod| pod.uid).collect();
     t.roll(&format!("{OPERATOR_NAMESPACE}/deployment/{OPERATOR}"));

@@ -9,12 +9,12 @@ use crate::support::*;
 /// The kubelet and kube-proxy each look once a second, so two like recoveries can differ by this much.
 const POLLING: std::time::Duration = secs(3);
 
-fn recovers_no_later(harm: &str, replicas: &[u32], t: &Scenario) -> Vec<super::Outcome> {
+fn recovers_no_later(harm: &str, cause: &str, replicas: &[u32], t: &Scenario) -> Vec<Outcome> {
     let mut liveness = http_probe("/");
     liveness["initialDelaySeconds"] = 10.into();
     let limited = json!({"resources": {"limits": {"memory": "200Mi"}}, "livenessProbe": liveness});
     let lineup = Lineup::start(t, |name| python(name, 5).container(limited.clone()), replicas);
-    let outcomes = lineup.under_traffic(harm, "/", || {
+    let outcomes = lineup.under_traffic(harm, || {
         let victims: Vec<_> = lineup.apps.iter().map(|app| lineup.serving(app)).collect();
         for pod in &victims {
             let address = (pod.ips[0].parse::<IpAddr>().unwrap(), 8080);
@@ -24,21 +24,22 @@ fn recovers_no_later(harm: &str, replicas: &[u32], t: &Scenario) -> Vec<super::O
         victims.iter().for_each(|pod| wait_for("a restart", || t.pod(&pod.name).restarts == 1));
     });
     assert!(outcomes[1..].iter().all(|guarded| guarded.pause < outcomes[0].pause + POLLING), "{outcomes:#?}");
+    lineup.assert_explained(cause, &outcomes);
     outcomes
 }
 
 #[test]
 fn after_a_crash_requests_fail_for_at_most_three_seconds_given_a_standby() {
-    let outcomes = recovers_no_later("exit", &[1, 2], &Scenario::alone());
+    let outcomes = recovers_no_later("exit", "exited with code 1", &[1, 2], &Scenario::alone());
     assert!(outcomes[2].failing_for <= secs(3), "{outcomes:#?}");
 }
 
 #[test]
 fn an_app_that_runs_out_of_memory_recovers_no_later() {
-    recovers_no_later("oom", &[1], &Scenario::shared());
+    recovers_no_later("oom", "OOMKilled", &[1], &Scenario::shared());
 }
 
 #[test]
 fn an_app_that_fails_its_liveness_probe_recovers_no_later() {
-    recovers_no_later("hang", &[1, 2], &Scenario::shared());
+    recovers_no_later("hang", "probe failed", &[1, 2], &Scenario::shared());
 }

@@ -3,7 +3,7 @@
 use std::io::{Read, Write};
 use std::net::{IpAddr, TcpStream};
 
-use super::{Lineup, Outcome, python, server};
+use super::{Lineup, python, server};
 use crate::support::*;
 
 #[track_caller]
@@ -15,7 +15,7 @@ fn assert_none_failed(outcomes: &[Outcome]) {
 fn a_rollout_a_deletion_and_a_handoff_of_a_slow_server_fail_no_request() {
     let t = Scenario::shared();
     let lineup = Lineup::start(&t, |name| python(name, 4), &[1, 2]);
-    let outcomes = lineup.under_traffic("a rollout", "/", || {
+    let outcomes = lineup.under_traffic("a rollout", || {
         lineup.release(|app| app.env("VERSION", "2"));
         lineup.settle();
     });
@@ -26,7 +26,7 @@ fn a_rollout_a_deletion_and_a_handoff_of_a_slow_server_fail_no_request() {
         assert_eq!((handoffs.as_array().unwrap().len(), &handoffs[0]["reason"]), (1, &json!("Rollout")));
     }
 
-    assert_none_failed(&lineup.under_traffic("a deletion and a handoff", "/", || {
+    assert_none_failed(&lineup.under_traffic("a deletion and a handoff", || {
         let deleted: Vec<_> = lineup.apps.iter().map(|app| lineup.serving(app).object()).collect();
         deleted.iter().for_each(|pod| t.delete(pod));
         deleted.iter().for_each(|pod| t.wait_gone(pod));
@@ -47,13 +47,14 @@ fn a_drain_fails_no_request_and_the_role_avoids_cordoned_nodes() {
     };
     t.kubectl(&format!("cordon {}", t.pod(next.as_str().unwrap()).node));
     wait_for("the cordoned pod to go last", || t.status("guarded-3")["line"][0] == *other);
-    let outcomes = lineup.under_traffic("a drain", "/", || {
+    let outcomes = lineup.under_traffic("a drain", || {
         let node = lineup.serving(&lineup.apps[1]).node;
         t.kubectl(&format!("drain {node} --delete-emptydir-data --pod-selector app --timeout 90s"));
         t.wait_reason("guarded-3", "Ready", "Active");
     });
     assert_none_failed(&outcomes);
     assert_eq!(t.status("guarded-3")["activePod"], *other);
+    lineup.assert_explained("evicted", &outcomes);
 }
 
 #[test]

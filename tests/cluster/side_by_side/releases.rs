@@ -28,7 +28,7 @@ impl Lineup<'_> {
 fn a_release_that_crashes_is_turned_back_and_can_be_undone() {
     let t = Scenario::shared();
     let lineup = Lineup::start(&t, |name| python(name, 1), &[1, 3]);
-    let outcomes = lineup.under_traffic("a release that crashes", "/", || {
+    let outcomes = lineup.under_traffic("a release that crashes", || {
         lineup.release(|app| app.env("VERSION", "2").env("BROKEN", "crash"));
         lineup.assert_turned_back("exited with code 3");
     });
@@ -49,7 +49,7 @@ fn a_release_that_is_never_ready_is_turned_back_and_can_be_rolled_over() {
     let nginx = |name: &str| server(name, "nginx:stock", 80, "/").spec(json!({"startTimeout": "8s"}));
     let lineup = Lineup::start(&t, nginx, &[1, 2]);
     let wrong_port = json!({"readinessProbe": {"httpGet": {"port": 81}}});
-    lineup.under_traffic("a release that is never ready", "/", || {
+    lineup.under_traffic("a release that is never ready", || {
         lineup.release(|app| app.container(wrong_port.clone()));
         lineup.assert_turned_back("startTimeout of 8s; the readiness probe failed");
     });

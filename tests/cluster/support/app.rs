@@ -67,6 +67,16 @@ impl App {
         self.pod(json!({"topologySpreadConstraints": [constraint]}))
     }
 
+    /// Puts the pods on that node for as long as it takes them.
+    pub fn preferring(self, node: &str) -> Self {
+        let there = json!({"key": "kubernetes.io/hostname", "operator": "In", "values": [node]});
+        let preference = json!([{"weight": 100, "preference": {"matchExpressions": [there]}}]);
+        self.pod(json!({
+            "topologySpreadConstraints": null,
+            "affinity": {"nodeAffinity": {"preferredDuringSchedulingIgnoredDuringExecution": preference}},
+        }))
+    }
+
     /// The same pods with no SingletonWorkload and no agent. Their terms may overlap, so no journal checks them.
     pub fn plain(mut self) -> Self {
         self.workload_spec = Value::Null;

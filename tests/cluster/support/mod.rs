@@ -3,6 +3,7 @@
 mod api;
 mod app;
 mod audit;
+mod clients;
 mod commands;
 mod faults;
 mod journal;
@@ -11,6 +12,7 @@ mod operator;
 mod pods;
 mod pool;
 mod processes;
+pub mod programs;
 mod scenario;
 mod servers;
 #[path = "../../protocol/setting.rs"]
@@ -23,6 +25,7 @@ mod workloads;
 
 pub use app::App;
 pub use audit::Request;
+pub use clients::{Clients, Outcome};
 pub use commands::Output;
 pub use faults::{Direction, Target};
 pub use journal::{Entry, Journal, Term, now};

@@ -2,7 +2,7 @@
 
 use std::net::{IpAddr, UdpSocket};
 
-use super::{App, Pod, Scenario, Term, Value, wait_for};
+use super::{App, OPERATOR_NAMESPACE, Pod, Scenario, Term, Value, wait_for};
 
 impl Scenario {
     /// Waits until the Lease lists this many witnesses, not counting the operator.
@@ -15,6 +15,29 @@ impl Scenario {
             let listed = listed.filter(|uid| !operators.contains(uid)).count();
             record["holder"]["held"].is_object() && listed == count
         });
+    }
+
+    /// Waits until a replica of the operator is a witness of the app, and returns it.
+    #[track_caller]
+    pub fn wait_operator_witness(&self, app: &str) -> Pod {
+        wait_for(&format!("the operator to witness {app}"), || {
+            let witnesses = self.status(app)["witnesses"].as_array()?.clone();
+            let is_witness = |pod: &Pod| !pod.terminating && witnesses.contains(&pod.name.as_str().into());
+            self.operator_pods().into_iter().find(is_witness)
+        })
+    }
+
+    /// Gets the operator's replicas onto two nodes, and returns the elected one and the other.
+    pub fn spread_operator(&self) -> [Pod; 2] {
+        wait_for("the operator's replicas to be on two nodes", || {
+            self.scale_operator(2);
+            let leader = self.operator_leader();
+            let other = self.operator_pods().into_iter().find(|pod| pod.uid != leader.uid)?;
+            if other.node == leader.node {
+                self.delete(&format!("{OPERATOR_NAMESPACE}/{}", other.object()));
+            }
+            (other.node != leader.node).then_some([leader, other])
+        })
     }
 
     /// Sends one packet to the pod, from its own node.

@@ -7,10 +7,9 @@ use std::sync::{Arc, Mutex};
 use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
-use crate::support::*;
+use super::*;
 
-const INTERVAL: Duration = millis(50);
-const MOST_REQUESTS: usize = 6000;
+const MOST_REQUESTS: usize = 20_000;
 /// This many answers in a row mean that the app is back.
 const STEADY: usize = 30;
 
@@ -37,26 +36,34 @@ pub struct Outcome {
     pub last_answer: String,
 }
 
+impl Scenario {
+    /// Creates a Service of the app's name, from port 80 to its port `http`.
+    pub fn expose(&self, app: &App) {
+        let spec = json!({"selector": {"app": app.name}, "ports": [{"port": 80, "targetPort": "http"}]});
+        self.create("service", &json!({"metadata": {"name": app.name}, "spec": spec}));
+    }
+}
+
 impl Clients {
     /// Returns once the app answers steadily.
-    pub fn start(t: &Scenario, service: &str, path: &str) -> Self {
+    pub fn start(t: &Scenario, node: &str, service: &str, interval: Duration) -> Self {
         let address =
             t.get(&format!("service/{service}"))["spec"]["clusterIP"].as_str().unwrap().parse::<IpAddr>();
-        let (address, request) = ((address.unwrap(), 80).into(), format!("GET {path} HTTP/1.0\r\n\r\n"));
+        let (address, request) = ((address.unwrap(), 80).into(), "GET / HTTP/1.0\r\n\r\n");
         let (exchanges, (stop, stopped)) = (Arc::<Mutex<Vec<_>>>::default(), mpsc::channel());
         let log = exchanges.clone();
         let send = move || {
             thread::scope(|threads| {
-                let is_due = |_: &usize| stopped.recv_timeout(INTERVAL) == Err(RecvTimeoutError::Timeout);
+                let is_due = |_: &usize| stopped.recv_timeout(interval) == Err(RecvTimeoutError::Timeout);
                 for _ in (0..MOST_REQUESTS).take_while(is_due) {
                     threads.spawn(|| {
-                        let (sent, answer) = (now(), ask(address, &request));
+                        let (sent, answer) = (now(), ask(address, request));
                         log.lock().unwrap().push(Exchange { sent, ended: now(), answer });
                     });
                 }
             })
         };
-        let sender = t.on_node("n1", || thread::spawn(send));
+        let sender = t.on_node(node, || thread::spawn(send));
         let mut clients = Self { exchanges, stop, sender, steady_since: now() };
         clients.steady_since = clients.await_steady(clients.steady_since);
         clients
