@@ -362,12 +362,20 @@ spec:
                 items:
                   description: One change of the active pod.
                   properties:
+                    cause:
+                      description: >-
+                        What lay behind that reason, such as an exit code, a probe's message or a lost
+                        node.
+                      nullable: true
+                      type: string
                     from:
                       description: The pod that had the role, if known.
                       nullable: true
                       type: string
                     gap:
-                      description: How long nobody held the role, if known.
+                      description: >-
+                        The time from the old app's last sign of life until the new one was ready. It
+                        is absent until then.
                       nullable: true
                       type: string
                     reason:
@@ -385,6 +393,9 @@ spec:
                       format: int64
                       minimum: 0.0
                       type: integer
+                    unplanned:
+                      description: Whether a failure moved the role. It is set together with the cause.
+                      type: boolean
                   required:
                   - reason
                   - time
@@ -480,10 +491,17 @@ spec:
                 nullable: true
                 type: string
               standbys:
-                description: How many pods could take over.
+                description: >-
+                  How many pods could take over now. One that is restarting, or on a lost node,
+                  does not count.
                 format: int32
                 nullable: true
                 type: integer
+              takeoverAt:
+                description: "Gate and Notify: when the wait for a holder that may still run will end, if no witness can shorten it."
+                format: date-time
+                nullable: true
+                type: string
               token:
                 description: "The highest fencing token seen: the active pod's, while there is one."
                 format: int64

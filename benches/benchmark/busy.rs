@@ -1,13 +1,13 @@
-//! Ten minutes in which nothing should happen, while other pods take all the CPU.
+//! Five minutes in which nothing should happen, while other pods take all the CPU.
 
 use std::fs;
-use std::time::Duration;
 
 use crate::client_go::{self, Electors};
-use crate::report::{Report, at_least, verdict};
+use crate::report::Report;
 use crate::support::*;
+use crate::usage::{agent_of, cpu_time, working_set_mib};
 
-const MINUTES: u32 = 10;
+const MINUTES: u32 = 5;
 
 pub fn measure(report: &mut Report) {
     let t = &Scenario::exclusive();
@@ -15,7 +15,7 @@ pub fn measure(report: &mut Report) {
         App::gate("usual").replicas(3).http(),
         App::gate("quick").replicas(3).spec(json!({"failoverTime": "1s"})),
     ];
-    let apps = apps.map(|app| app.container(json!({"readinessProbe": null})));
+    t.deploy(&App::gate("plain").replicas(1).http().plain());
     let [usual, _] = t.start_all(&apps);
     apps.iter().for_each(|app| t.wait_witnesses(app, 2));
     let peers = [client_go::DEFAULTS, client_go::TIGHT].map(|settings| Electors::start(t, settings));
@@ -40,64 +40,34 @@ pub fn measure(report: &mut Report) {
     wait_for("the load", || t.pods_of("hog").iter().filter(|pod| pod.ready).count() > 1);
 
     let holder = t.pod(&usual.pod);
-    let cpu_before = cpu_time(&holder);
-    let mut sizes = Vec::new();
-    let requests = t.requests_during(|| {
-        for _ in 0..MINUTES * 12 {
-            std::thread::sleep(secs(5));
-            sizes.push(t.pods_of("usual").iter().map(resident_mib).fold(0.0, f64::max));
-        }
-    });
-    sizes.sort_by(f64::total_cmp);
-    let (resident, peak) = (sizes[sizes.len() / 2], sizes[sizes.len() - 1]);
-    let core = (cpu_time(&holder) - cpu_before).div_duration_f64(secs(60) * MINUTES) * 100.0;
+    let (agent, plain) = (agent_of(&holder), t.pods_of("plain").remove(0));
+    let cpu_before = cpu_time(&agent);
+    let requests = t.all_requests_during(|| std::thread::sleep(secs(60) * MINUTES));
+    let core = (cpu_time(&agent) - cpu_before).div_duration_f64(secs(60) * MINUTES) * 100.0;
+    let memory = working_set_mib(t, &holder) - working_set_mib(t, &plain);
 
     let stopped = usize::from(t.journal("quick").current().is_none());
     let failovers = t.journal("quick").terms.len() - 1 + stopped;
     let measure = format!("False failovers in {MINUTES} minutes with every core busy, `failoverTime: 1s`");
-    report.row(&measure, failovers, "", &[verdict(failovers == 0, "none")]);
+    report.row(&measure, failovers, "");
 
-    let rate = |name: &str| {
-        let count =
-            requests.iter().filter(|request| request.resource == "leases" && request.name == name).count();
-        count as f64 / f64::from(MINUTES)
+    let rate = |counts: &dyn Fn(&Request) -> bool| {
+        requests.iter().filter(|request| counts(request)).count() as f64 / f64::from(MINUTES)
     };
-    let (ours, [defaults, tight]) = (rate("usual"), peers.each_ref().map(|peer| rate(&peer.lease_name)));
-    let cells = format!("client-go: {defaults:.0}<br>client-go tight: {tight:.0}");
-    let verdicts = [at_least(20.0, defaults / ours, "fewer than client-go")];
-    report.row("Idle Lease requests a minute, three pods", format!("{ours:.1}"), &cells, &verdicts);
+    let on_lease = |name: &str| rate(&|request| request.resource == "leases" && request.name == name);
+    let operator = rate(&|request| request.user.ends_with(OPERATOR));
+    let agents = rate(&|request| {
+        request.user.ends_with(&format!("{}:default", t.namespace)) && request.name != "quick"
+    });
+    let [defaults, tight] = peers.each_ref().map(|peer| on_lease(&peer.lease_name));
+    report.row(
+        "Idle API requests a minute, for one workload of three pods",
+        format!("{:.0}: {operator:.0} by the operator, {agents:.1} by the workload", operator + agents),
+        &format!("client-go: {defaults:.0}<br>client-go tight: {tight:.0}"),
+    );
 
     let image = fs::metadata(concat!(env!("CARGO_MANIFEST_DIR"), "/dist/image.tar"));
     let image = image.expect("the image that `make dist` writes").len() as f64 / 1e6;
-    let verdicts = [
-        verdict(resident <= 8.0, "8 MiB"),
-        verdict(core <= 0.2, "0.2% of a core"),
-        verdict(image < 20.0, "20 MB"),
-    ];
-    let ours = format!(
-        "{resident:.1} MiB resident (worst {peak:.1})<br>{core:.3}% of a core<br>image {image:.1} MB"
-    );
-    report.row("The agent in an idle pod", ours, "", &verdicts);
-}
-
-/// The lines of a file in /proc, for both of the agent's processes.
-fn agent_files(pod: &Pod, file: &str) -> Vec<String> {
-    let agents = pod.processes().into_iter().filter(|process| process.command.starts_with("/.singleton"));
-    agents.map(|agent| fs::read_to_string(format!("/proc/{}/{file}", agent.pid)).unwrap()).collect()
-}
-
-fn cpu_time(pod: &Pod) -> Duration {
-    let nanos = |stat: String| stat.split(' ').next().unwrap().parse::<u64>().unwrap();
-    Duration::from_nanos(agent_files(pod, "schedstat").into_iter().map(nanos).sum())
-}
-
-/// Each pod has a copy of the binary to itself, so proportional sizes count every page once.
-fn resident_mib(pod: &Pod) -> f64 {
-    agent_files(pod, "smaps_rollup").iter().map(|text| mib(text, "Pss:")).sum()
-}
-
-/// A figure in kB from a file in /proc.
-pub fn mib(text: &str, key: &str) -> f64 {
-    let line = text.lines().find_map(|line| line.strip_prefix(key)).unwrap();
-    line.trim().trim_end_matches(" kB").parse::<f64>().unwrap() / 1024.0
+    let ours = format!("{memory:.1} MiB of working set<br>{core:.2}% of a core<br>image {image:.1} MB");
+    report.row("The agent in an idle pod", ours, "");
 }

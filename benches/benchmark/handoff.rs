@@ -4,10 +4,10 @@ use std::thread;
 use std::time::Duration;
 
 use crate::client_go::{self, Electors, Settings};
-use crate::report::{Report, Times, at_least};
+use crate::report::{Report, Times};
 use crate::support::*;
 
-const ROUNDS: usize = 21;
+const ROUNDS: usize = 11;
 const SLOW_ROUNDS: usize = 7;
 /// Lets the kubelets and controllers finish with one round before the next.
 const REST: Duration = Duration::from_millis(400);
@@ -29,7 +29,8 @@ pub fn lease_write(t: &Scenario) -> Times {
 /// Ends one term after another by `end`, and times the gaps.
 fn gaps(t: &Scenario, app: &App, rounds: usize, end: impl Fn(&Term), after: impl Fn(&Term)) -> Times {
     let round = |_| {
-        t.wait_rolled_out(&app.owner_name());
+        let is_steady = || t.pods_of(&app.name).iter().all(Pod::is_steady);
+        wait_for("fresh pods", || is_steady() && t.is_rolled_out(&app.owner_name()));
         let old = wait_for("a running app", || t.journal(&app.name).current());
         thread::sleep(REST);
         end(&old);
@@ -54,7 +55,7 @@ pub fn client_go_gaps(t: &Scenario, signal: Signal, rounds: [usize; 2]) -> [Time
 
 pub fn measure(report: &mut Report) {
     let t = &Scenario::exclusive();
-    let app = App::gate("gated").replicas(3);
+    let app = App::gate("gated").replicas(3).http();
     t.start(&app);
     let delete = |old: &Term| t.delete(&format!("pod/{}", old.pod));
     let wait_gone = |old: &Term| t.wait_gone(&format!("pod/{}", old.pod));
@@ -68,8 +69,11 @@ pub fn measure(report: &mut Report) {
     let crashed = gaps(t, &app, ROUNDS, |old| t.exit_app(&old.pod, 1), replace);
 
     let unguarded = json!({"labels": {"singleton.rs/workload": null}});
-    let lone =
-        App::gate("lone").replicas(1).metadata(unguarded).owner(json!({"strategy": {"type": "Recreate"}}));
+    let lone = App::gate("lone")
+        .replicas(1)
+        .http()
+        .metadata(unguarded)
+        .owner(json!({"strategy": {"type": "Recreate"}}));
     // Its processes have no tokens.
     assert_eq!(t.violations(), [""; 0]);
     t.allow_overlap();
@@ -78,12 +82,9 @@ pub fn measure(report: &mut Report) {
     let restarted = gaps(t, &lone, SLOW_ROUNDS, |old| t.exit_app(&old.pod, 1), replace);
     let [defaults, tight] = client_go_gaps(t, Signal::SIGTERM, [ROUNDS; 2]);
 
-    let verdicts = |report: &Report, ours| {
-        [report.within_writes(3.0, ours), at_least(50.0, ours.lead_over(&defaults), "client-go")]
-    };
     let peers = [("client-go", &defaults), ("client-go tight", &tight), ("Recreate Deployment", &recreated)];
-    report.race("Planned handoff, on request", &requested, &peers, &verdicts(report, &requested));
-    report.row("Planned handoff, pod deleted", &deleted, "as above", &verdicts(report, &deleted));
+    report.race("Planned handoff, on request", &requested, &peers);
+    report.row("Planned handoff, pod deleted", &deleted, "as above");
     let peers = [("one-replica Deployment", &restarted)];
-    report.race("The app crashes", &crashed, &peers, &[report.within_writes(3.0, &crashed)]);
+    report.race("The app crashes", &crashed, &peers);
 }

@@ -5,6 +5,7 @@
 #[path = "../../tests/cluster/support/mod.rs"]
 pub mod support;
 
+mod adoption;
 mod busy;
 mod chart;
 mod client_go;
@@ -12,12 +13,15 @@ mod handoff;
 mod node_loss;
 mod paper_pods;
 mod primitives;
+mod programs;
 mod recorder;
+mod relay;
 mod report;
 mod scale;
 #[cfg(all(feature = "redis", feature = "postgres", feature = "etcd", feature = "zookeeper"))]
 mod stores;
 mod traffic;
+mod usage;
 
 use report::Report;
 
@@ -29,6 +33,9 @@ type Section = fn(&mut Report);
 /// `scale` is last, because it leaves the cluster full.
 const SECTIONS: &[(&str, Section)] = &[
     ("handoff", handoff::measure),
+    ("programs", programs::measure),
+    ("adoption", adoption::measure),
+    ("relay", relay::measure),
     ("traffic", traffic::measure),
     ("node-loss", node_loss::measure),
     ("primitives", primitives::measure),
@@ -44,7 +51,8 @@ fn main() {
     let names: Vec<_> = SECTIONS.iter().map(|(name, _)| *name).collect();
     assert!(chosen.iter().all(|name| names.contains(&name.as_str())), "the sections are {names:?}");
 
-    let mut report = Report::new(handoff::lease_write(&support::Scenario::exclusive()));
+    let mut report = Report::default();
+    report.row("One Lease write", handoff::lease_write(&support::Scenario::exclusive()), "");
     let mut failed = Vec::new();
     for (name, section) in SECTIONS {
         if chosen.is_empty() || chosen.iter().any(|chosen| chosen == name) {
@@ -54,7 +62,7 @@ fn main() {
                 thread.spawn_scoped(scope, || section(&mut report)).unwrap().join()
             });
             if outcome.is_err() {
-                report.row(&format!("Section `{name}`"), "**failed**", "", &[]);
+                report.row(&format!("Section `{name}`"), "**failed**", "");
                 failed.push(name);
             }
         }

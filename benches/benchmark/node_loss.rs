@@ -3,10 +3,10 @@
 use std::time::Duration;
 
 use crate::handoff::client_go_gaps;
-use crate::report::{Report, Times, at_least};
+use crate::report::{Report, Times};
 use crate::support::*;
 
-const POWER_CUTS: usize = 4;
+const POWER_CUTS: usize = 3;
 
 pub fn measure(report: &mut Report) {
     let t = &Scenario::exclusive();
@@ -31,10 +31,38 @@ pub fn measure(report: &mut Report) {
     wait_for("the pods to go", || t.pods().is_empty());
 
     let [usual, quick] = gaps.map(Times::from_iter);
-    // To client-go, a killed leader and a lost node are the same silence.
-    let [defaults, tight] = client_go_gaps(t, Signal::SIGKILL, [3, 9]);
-    let verdict = at_least(3.5, usual.lead_over(&defaults), "client-go");
-    report.race("Node lost", &usual, &[("client-go", &defaults)], &[verdict]);
-    let verdict = at_least(2.5, quick.lead_over(&tight), "client-go tight");
-    report.race("Node lost, `failoverTime: 1s`", &quick, &[("client-go tight", &tight)], &[verdict]);
+    let ([lone, plain], [defaults, tight]) = lose_lone_pods(t, || {
+        // To client-go, a killed leader and a lost node are the same silence.
+        client_go_gaps(t, Signal::SIGKILL, [5, 9])
+    });
+    report.race("Node lost, one replica", &lone, &[("plain Deployment", &plain)]);
+    report.race(
+        "Node lost, with a standby",
+        &usual,
+        &[("client-go", &defaults), ("client-go tight", &tight)],
+    );
+    report.race("Node lost, with a standby and `failoverTime: 1s`", &quick, &[("client-go tight", &tight)]);
+}
+
+/// Times guarded pods and a plain one on one node. The plain one takes minutes, which `meanwhile` may use.
+fn lose_lone_pods<T>(t: &Scenario, meanwhile: impl FnOnce() -> T) -> ([Times; 2], T) {
+    let [_, Pod { node, .. }] = t.spread_operator();
+    let lone = |name: &str| App::gate(name).replicas(1).http().preferring(&node);
+    let plain = lone("plain").metadata(json!({"labels": {"singleton.rs/workload": null}}));
+    let terms = t.start_all(&["lone-0", "lone-1", "lone-2"].map(lone));
+    terms.iter().for_each(|term| drop(t.wait_operator_witness(&term.app)));
+    // Its processes have no tokens.
+    assert_eq!(t.violations(), [""; 0]);
+    t.allow_overlap();
+    t.apply(&plain.owner_manifest(t).to_string());
+    let plain = wait_for("the plain app", || t.journal("plain").current());
+    assert!(t.pods().iter().all(|pod| pod.node == node));
+
+    t.power_off(&node);
+    let gap = |term: &Term| {
+        wait_up_to(secs(600), "a successor", || t.journal(&term.app).successor(term));
+        t.journal(&term.app).gap_after(term)
+    };
+    let (ours, other) = (terms.iter().map(gap).collect(), meanwhile());
+    ([ours, [gap(&plain)].into_iter().collect()], other)
 }

@@ -43,9 +43,19 @@ pub fn for_each(count: usize, work: impl Fn(usize) + Sync) {
 }
 
 pub fn create_pending(t: &Scenario, name: &str, app: &str) {
-    let containers = json!([{"name": "app", "image": "localhost/none"}]);
+    create(t, name, json!({"app": app}));
+}
+
+fn create(t: &Scenario, name: &str, labels: Value) {
+    let containers = json!([{"name": "app", "image": "localhost/none", "command": ["none"]}]);
     let spec = json!({"nodeName": NODE, "containers": containers, "terminationGracePeriodSeconds": 3600});
-    t.create("pod", &json!({"metadata": {"name": name, "labels": {"app": app}}, "spec": spec}));
+    t.create("pod", &json!({"metadata": {"name": name, "labels": labels}, "spec": spec}));
+}
+
+/// The one pod of a Gate workload.
+pub fn create_guarded(t: &Scenario, workload: &str) {
+    create(t, workload, json!({"app": workload, "singleton.rs/workload": workload}));
+    report(t, workload, "Running", json!({"running": {}}));
 }
 
 pub fn create_ready(t: &Scenario, name: &str, app: &str) {

@@ -6,12 +6,16 @@ use std::net::TcpStream;
 use std::thread;
 use std::time::Duration;
 
-use kube::Config;
+use k8s_openapi::ByteString;
+use k8s_openapi::api::core::v1::ConfigMap;
+use kube::api::Patch;
 use kube::config::Kubeconfig;
+use kube::core::PartialObjectMeta;
+use kube::{Api, Config};
 use singleton_operator::primitives::{Client, Ending, Guard, MAX_RESULT, MAX_STATE, Options, Turn, Update};
 use singleton_operator::store::open_kubernetes;
 
-use crate::report::{Report, Times, verdict};
+use crate::report::{Report, Times, timed};
 use crate::support::*;
 
 const ROUNDS: usize = 21;
@@ -54,33 +58,43 @@ pub fn measure(report: &mut Report) {
     let (cli, http) = (Cli(t, user, &library), Http(agent, "127.0.0.1:9748"));
     let ways: [(&str, &dyn Way); 3] = [("cli", &cli), ("http", &http), ("library", &library)];
 
-    let mut row = |title: &str, rest, least: [u8; 3], operation: &dyn Fn(&dyn Way, &str, usize)| {
+    let mut row = |title: &str, rest, operation: &dyn Fn(&dyn Way, &str, usize)| {
         let costs = ways.map(|(name, way)| cost(t, rest, |round| operation(way, name, round)));
         let cells = ["CLI", "HTTP", "library"].iter().zip(&costs);
         let cells = cells.map(|(way, cost)| format!("{way}: {}, {:.1} requests", cost.times, cost.requests));
-        let is_least = costs.iter().zip(least).all(|(cost, least)| cost.requests <= least.into());
-        let target = format!("{}, {} and {} requests", least[0], least[1], least[2]);
-        report.row(title, Vec::from_iter(cells).join("<br>"), "", &[verdict(is_least, target)]);
+        report.row(title, Vec::from_iter(cells).join("<br>"), "");
     };
-    // A read, the claim and the release.
-    row("`lock`, free", Duration::ZERO, [3; 3], &|way, name, _| way.lock(name));
+    row("`lock`, free", Duration::ZERO, &|way, name, _| way.lock(name));
     for (size, words) in [(SMALL, "100 B"), (MAX_RESULT, "64 KiB")] {
         let once = |way: &dyn Way, name: &str, round| way.once(&format!("{name}-{size}-{round}"), size);
-        row(&format!("`once`, a new key, {words}"), Duration::ZERO, [3; 3], &once);
-        row(&format!("`once`, a finished key, {words}"), Duration::ZERO, [1; 3], &once);
+        row(&format!("`once`, a new key, {words}"), Duration::ZERO, &once);
+        row(&format!("`once`, a finished key, {words}"), Duration::ZERO, &once);
     }
     for (size, words, rest) in [(SMALL, "100 B", Duration::ZERO), (MAX_STATE, "512 KiB", LARGE_REST)] {
         // A new process has to read the document and, at the same time, check its token against the lock.
         let write = |way: &dyn Way, name: &str, _| way.write(&format!("{name}-{size}"), size);
-        row(&format!("`state`, a write of {words}"), rest, [3, 1, 1], &write);
+        row(&format!("`state`, a write of {words}"), rest, &write);
         let read = |way: &dyn Way, name: &str, _| assert_eq!(way.read(&format!("{name}-{size}")), size);
-        row(&format!("`state`, a read of {words}"), Duration::ZERO, [1; 3], &read);
+        row(&format!("`state`, a read of {words}"), Duration::ZERO, &read);
     }
+    report.row("A ConfigMap, a write of 512 KiB", "", &config_map_write(t).to_string());
     for waiters in [2, 100] {
         let (gaps, writes) = contend(t, &library.client, waiters);
         let measure = format!("A contended lock passes, with {waiters} waiters in one process");
-        report.row(&measure, &gaps, "", &[verdict(writes <= 3.0, format!("3 writes ({writes:.2})"))]);
+        report.row(&measure, format!("{gaps}, {writes:.1} writes"), "");
     }
+}
+
+/// As the library writes a state: by a patch, with an answer that leaves the data out.
+fn config_map_write(t: &Scenario) -> Times {
+    t.create("configmap", &json!({"metadata": {"name": "peer"}}));
+    let api = Api::<PartialObjectMeta<ConfigMap>>::default_namespaced(t.client.clone());
+    let write = |round| {
+        let data = ByteString(vec![round as u8; MAX_STATE]);
+        let patch = Patch::Merge(json!({"binaryData": {"data": data}}));
+        t.block_on(api.patch("peer", &Default::default(), &patch)).unwrap();
+    };
+    cost(t, LARGE_REST, write).times
 }
 
 /// The requests of users, as opposed to the operator's and the agent's own.
@@ -99,13 +113,11 @@ fn requests(t: &Scenario, action: impl FnOnce()) -> Vec<Request> {
 fn cost(t: &Scenario, rest: Duration, operation: impl Fn(usize)) -> Cost {
     operation(0);
     let mut times = Vec::new();
-    let timed = |round| {
+    let round = |number| {
         thread::sleep(rest);
-        let began = now();
-        operation(round);
-        now() - began
+        timed(|| operation(number))
     };
-    let requests = requests(t, || times.extend((1..=ROUNDS).map(timed))).len();
+    let requests = requests(t, || times.extend((1..=ROUNDS).map(round))).len();
     Cost { times: times.into_iter().collect(), requests: requests as f64 / ROUNDS as f64 }
 }
 

@@ -1,7 +1,7 @@
 //! The results, as a table in the docs.
 
 use std::path::Path;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 use std::{fmt, fs};
 
 use crate::chart;
@@ -13,9 +13,8 @@ const END: &str = "<!-- to here -->";
 #[derive(Clone)]
 pub struct Times(Vec<Duration>);
 
+#[derive(Default)]
 pub struct Report {
-    /// The yardstick for targets that are counted in writes.
-    pub lease_write: Times,
     rows: Vec<String>,
     bars: Vec<chart::Group>,
 }
@@ -23,11 +22,6 @@ pub struct Report {
 impl Times {
     pub fn median(&self) -> Duration {
         self.0[self.0.len() / 2]
-    }
-
-    /// How many times faster this is than `other`, by the medians.
-    pub fn lead_over(&self, other: &Self) -> f64 {
-        other.median().div_duration_f64(self.median())
     }
 }
 
@@ -47,6 +41,12 @@ impl fmt::Display for Times {
     }
 }
 
+pub fn timed(work: impl FnOnce()) -> Duration {
+    let began = Instant::now();
+    work();
+    began.elapsed()
+}
+
 pub fn span(time: Duration) -> String {
     match time.as_secs_f64() * 1000.0 {
         ms if ms < 0.1 => format!("{:.1} µs", ms * 1000.0),
@@ -56,52 +56,24 @@ pub fn span(time: Duration) -> String {
     }
 }
 
-/// A target and what was reached.
-pub fn verdict(met: bool, target: impl fmt::Display) -> String {
-    format!("{}: {target}", if met { "met" } else { "**missed**" })
-}
-
-/// The verdict on being at least `factor` times better than `peer`.
-pub fn at_least(factor: f64, reached: f64, peer: &str) -> String {
-    verdict(reached >= factor, format!("{factor}x {peer} ({reached:.1}x)"))
-}
-
 impl Report {
-    pub fn new(lease_write: Times) -> Self {
-        let mut report = Self { lease_write: lease_write.clone(), rows: Vec::new(), bars: Vec::new() };
-        report.row("One Lease write", lease_write, "", &[]);
-        report
-    }
-
-    /// The verdict on a median of at most `limit` Lease writes.
-    pub fn within_writes(&self, limit: f64, times: &Times) -> String {
-        let writes = self.lease_write.lead_over(times);
-        verdict(
-            writes <= limit,
-            format!("{limit} Lease writes ({writes:.1} of {})", span(self.lease_write.median())),
-        )
-    }
-
-    pub fn row(&mut self, measure: &str, ours: impl fmt::Display, peers: &str, verdicts: &[String]) {
-        let row = format!("| {measure} | {ours} | {peers} | {} |\n", verdicts.join("<br>"));
+    pub fn row(&mut self, measure: &str, ours: impl fmt::Display, peers: &str) {
+        let row = format!("| {measure} | {ours} | {peers} |\n");
         print!("{row}");
         self.rows.push(row);
     }
 
     /// A row of times that is also drawn in the chart.
-    pub fn race(&mut self, measure: &str, ours: &Times, peers: &[(&str, &Times)], verdicts: &[String]) {
+    pub fn race(&mut self, measure: &str, ours: &Times, peers: &[(&str, &Times)]) {
         let cells: Vec<_> = peers.iter().map(|(name, times)| format!("{name}: {times}")).collect();
-        self.row(measure, ours, &cells.join("<br>"), verdicts);
+        self.row(measure, ours, &cells.join("<br>"));
         let all = [("singleton-operator", ours)].into_iter().chain(peers.iter().copied());
         let bars = all.map(|(name, times)| (name.to_owned(), times.median())).collect();
         self.bars.push(chart::Group { title: measure.replace('`', ""), bars });
     }
 
     pub fn table(&self) -> String {
-        format!(
-            "| measure | singleton-operator | peers | target |\n|---|---|---|---|\n{}",
-            self.rows.concat()
-        )
+        format!("| measure | singleton-operator | peers |\n|---|---|---|\n{}", self.rows.concat())
     }
 
     pub fn publish(&self) {

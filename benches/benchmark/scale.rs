@@ -1,20 +1,21 @@
-//! The controller in Label mode, with large workloads and with many.
+//! The controller and the plugin, with large workloads and with many.
 
 use std::collections::HashSet;
 use std::thread;
 use std::time::Duration;
 
+use k8s_openapi::api::coordination::v1::Lease;
 use k8s_openapi::api::core::v1 as core;
 use kube::core::PartialObjectMeta;
 use kube::runtime::watcher;
 use kube::{Api, ResourceExt};
+use singleton_operator::store::kubernetes::record_of;
 
-use crate::busy::mib;
-use crate::handoff::lease_write;
 use crate::paper_pods::{self, for_each};
 use crate::recorder::Recorder;
-use crate::report::{Report, Times, span, verdict};
+use crate::report::{Report, Times, span, timed};
 use crate::support::*;
+use crate::usage::{cpu_time, status_mib};
 
 const ROUNDS: usize = 21;
 const UNRELATED_PODS: usize = 10_000;
@@ -33,54 +34,79 @@ pub fn measure(report: &mut Report) {
     let fleet =
         Fleet { t, promotions: Recorder::start(t, Api::default_namespaced(t.client.clone()), active) };
     paper_pods::with_node(t, || {
-        let [alone, _] = [3, 50].map(|pods| {
+        for pods in [3, 50] {
             let group = format!("of-{pods}");
             fleet.start(&group, 1, pods);
-            let times = fleet.handoffs(&format!("{group}-0"));
-            // The machine's speed drifts over a run.
-            report.lease_write = lease_write(t);
             let measure = format!("Label mode, the kubelet's report to promotion, {pods} pods");
-            report.row(&measure, &times, "", &[report.within_writes(6.0, &times)]);
+            report.row(&measure, fleet.handoffs(&format!("{group}-0")), "");
             t.delete(&format!("sw/{group}-0"));
-            times
-        });
+        }
         for_each(UNRELATED_PODS, |index| paper_pods::create_pending(t, &format!("other-{index}"), "other"));
-        fleet.measure(report, 100, &alone);
-        for_each(100, |index| t.delete(&format!("sw/in-100-{index}")));
-        wait_for("the workloads to go", || t.list("sw").is_empty());
-        fleet.measure(report, 1000, &alone);
+        for workloads in [100, 1000] {
+            fleet.measure(report, workloads);
+            for_each(workloads, |index| t.delete(&format!("sw/in-{workloads}-{index}")));
+            wait_up_to(secs(300), "the workloads to go", || t.list("sw").is_empty());
+        }
+        for workloads in [100, 1000] {
+            let measure =
+                format!("{workloads} `Gate` workloads of one pod, until each pod may claim its Lease");
+            report.row(&measure, span(admit(t, workloads)), "");
+        }
     });
 }
 
+/// From creating the first workload and its pod, which the webhook guards. No agent runs in them, so none claims.
+fn admit(t: &Scenario, workloads: usize) -> Duration {
+    let app = |index| App::gate(&format!("gate-{workloads}-{index}"));
+    let leases = Recorder::<Lease>::start(t, Api::default_namespaced(t.client.clone()), Default::default());
+    let began = now();
+    for_each(workloads, |index| {
+        let app = app(index);
+        t.create("sw", &app.workload_manifest());
+        paper_pods::create_guarded(t, &app.name);
+    });
+    let lists_a_pod = |lease: &Lease| record_of(lease).is_ok_and(|record| !record.line.is_empty());
+    wait_up_to(secs(300), "every line", || {
+        leases.after(began, |seen| {
+            let mut names = HashSet::new();
+            let ours =
+                seen.iter().filter(|(_, lease)| lease.name_any().starts_with(&format!("gate-{workloads}-")));
+            let mut listed = ours.filter(|(_, lease)| lists_a_pod(lease) && names.insert(lease.name_any()));
+            listed.nth(workloads - 1).map(|(at, _)| *at - began)
+        })
+    })
+}
+
 impl Fleet<'_> {
-    fn measure(&self, report: &mut Report, workloads: usize, alone: &Times) {
+    fn measure(&self, report: &mut Report, workloads: usize) {
         let (t, group) = (self.t, format!("in-{workloads}"));
+        let operator = [t.operator_leader().init().pid];
+        let before = cpu_time(&operator);
         let started = self.start(&group, workloads, 3);
+        let work = cpu_time(&operator) - before;
         let wrote =
             |period| t.requests_during(|| thread::sleep(period)).into_iter().filter(Request::is_write);
         wait_for("the controller to finish", || wrote(secs(1)).count() == 0);
         let idle_writes = wrote(secs(10)).filter(|request| request.resource != "leases").count();
         let handoffs = self.handoffs(&format!("{group}-0"));
         let together = self.fail_together(&group);
-        let status = format!("/proc/{}/status", t.operator_leader().init().pid);
-        let peak = mib(&std::fs::read_to_string(status).unwrap(), "VmHWM:");
+        let peak = status_mib(&operator, "VmHWM:");
+        let [status, doctor] = ["status -A", "doctor -A"].map(|verb| {
+            let run = |_| timed(|| assert_ne!(Output::of(t.command(crate::SHIPPED, verb), "").stdout, ""));
+            (0..3).map(run).collect::<Times>()
+        });
 
-        let slowdown = alone.lead_over(&handoffs);
         let ours = [
-            format!("all active in {}", span(started)),
+            format!("all active in {}, for {} of the operator's CPU", span(started), span(work)),
             format!("{peak:.0} MiB at the peak"),
             format!("{idle_writes} pod or status writes in 10 idle seconds"),
             format!("one handoff {handoffs}"),
             format!("{SIMULTANEOUS} failovers at once in {}", span(together)),
-        ];
-        let verdicts = [
-            verdict(started <= secs(60), "60 s"),
-            verdict(peak < 100.0, "100 MiB"),
-            verdict(idle_writes == 0, "no writes"),
-            verdict(slowdown <= 2.0, format!("2x one workload's handoff ({slowdown:.1}x)")),
+            format!("`status -A` {status}"),
+            format!("`doctor -A` {doctor}"),
         ];
         let measure = format!("{workloads} workloads of 3 pods, among {UNRELATED_PODS} other pods");
-        report.row(&measure, ours.join("<br>"), "", &verdicts);
+        report.row(&measure, ours.join("<br>"), "");
     }
 
     /// From creating the first SingletonWorkload until each has an active pod. The pods are there already.

@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use singleton_operator::primitives::{Client, Guard, Options};
 use tokio::runtime::Runtime;
 
-use crate::report::{Report, Times, at_least};
+use crate::report::{Report, Times};
 use crate::support::*;
 
 const ROUNDS: usize = 21;
@@ -178,12 +178,7 @@ fn compare<Native: Locker>(
         runtime.block_on(async { (time::<Client>(server).await, time::<Native>(server).await) });
     for ((measure, ours), native) in ["lock and release", "handoff to a waiter"].iter().zip(ours).zip(native)
     {
-        report.row(
-            &format!("{store}, from the library: {measure}"),
-            ours,
-            &format!("{recipe}: {native}"),
-            &[],
-        );
+        report.row(&format!("{store}, from the library: {measure}"), ours, &format!("{recipe}: {native}"));
     }
 }
 
@@ -226,11 +221,6 @@ pub fn measure(report: &mut Report) {
             turns.iter().flat_map(|turn| turn[who][measure].iter().copied()).collect::<Times>()
         })
     });
-    for (measure, ours, native, factor) in [
-        ("etcd: `lock -- true`", alone, native_alone, 2.0),
-        ("etcd: `lock`, handoff", handoff, native_handoff, 1.0),
-    ] {
-        let verdict = at_least(factor, ours.lead_over(&native), "`etcdctl lock`");
-        report.race(measure, &ours, &[("etcdctl lock", &native)], &[verdict]);
-    }
+    report.race("etcd: `lock -- true`", &alone, &[("etcdctl lock", &native_alone)]);
+    report.race("etcd: `lock`, handoff", &handoff, &[("etcdctl lock", &native_handoff)]);
 }

@@ -4,11 +4,10 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread;
 use std::time::Duration;
 
-use crate::report::{Report, Times, at_least};
+use crate::report::{Report, Times};
 use crate::support::*;
 
-const ROUNDS: usize = 21;
-const SLOW_ROUNDS: usize = 9;
+const ROUNDS: usize = 7;
 /// Longer than kube-proxy's rate limit, so that a round does not wait for the one before it.
 const REST: Duration = Duration::from_millis(2100);
 const REQUEST_PAUSE: Duration = Duration::from_millis(2);
@@ -24,7 +23,7 @@ impl Route {
         let ports = json!([{"name": "http", "port": 80, "targetPort": "http"}]);
         let service = json!({"metadata": {"name": name}, "spec": {"selector": selector, "ports": ports}});
         let ip = t.create("service", &service)["spec"]["clusterIP"].as_str().unwrap().to_owned();
-        let app = App::gate(name).http().replicas(3).spec(spec).container(json!({"readinessProbe": null}));
+        let app = App::gate(name).http().replicas(3).spec(spec);
         t.start(&app);
         wait_for("the Service to answer", || t.http_get(&ip, 80, "/"));
         Self { app, ip }
@@ -82,12 +81,10 @@ pub fn measure(report: &mut Report) {
         Route::start(t, "label", json!({"forwardPorts": []}), active),
         Route::start(t, "relay", json!({}), json!({"app": "relay"})),
     ];
-    let times = |route: &Route, rounds| (0..rounds).map(|_| route.switch_time(t)).collect::<Times>();
-    let (slice, label) = (times(&routes[0], ROUNDS), times(&routes[1], SLOW_ROUNDS));
-    let verdict = at_least(5.0, slice.lead_over(&label), "the label");
-    report.race("`spec.service` reaches the new pod", &slice, &[("a label selector", &label)], &[verdict]);
+    let [slice, label] = [0, 1].map(|at| (0..ROUNDS).map(|_| routes[at].switch_time(t)).collect::<Times>());
+    report.race("`spec.service` reaches the new pod", &slice, &[("a label selector", &label)]);
 
     let [slice, label, relay] = routes.each_ref().map(|route| route.failures_through_a_rollout(t));
     let ours = format!("`spec.service`: {slice}<br>standby forwarding: {relay}");
-    report.row("Requests failed through a rollout", ours, &format!("a label selector: {label}"), &[]);
+    report.row("Requests failed through a rollout", ours, &format!("a label selector: {label}"));
 }

@@ -22,7 +22,7 @@ use crate::process::{self, Child, Sender, Signals};
 
 /// How long a terminating holder waits to hear from the controller, and then for its successor to be out of
 /// its Services. It spends at most a third of the grace period on both.
-const CONTROLLER_WAIT: Duration = Duration::from_secs(1);
+const CONTROLLER_WAIT: Duration = Duration::from_secs(2);
 const WITHDRAWAL_WAIT: Duration = Duration::from_secs(6);
 /// A probe's message can differ each time, so it is written to the Lease no more often than this.
 const PROBLEM_PERIOD: Duration = Duration::from_secs(5);

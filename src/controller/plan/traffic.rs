@@ -16,8 +16,8 @@ use crate::lease::{MAX_LINE, Reason, Record, StepDown};
 const ROUTING_LAG: Duration = Duration::from_millis(1500);
 /// After this the handoff goes on, although the successor's kubelet has not reported it unready.
 const LONGEST_WITHDRAWAL: Duration = Duration::from_secs(5);
-/// How long after a deletion it takes for the replacement to be created and given a node.
-const SCHEDULING_LAG: Duration = Duration::from_millis(500);
+/// How long after a deletion it may take for the replacement to be created and given a node.
+const SCHEDULING_LAG: Duration = Duration::from_secs(2);
 
 #[derive(Default)]
 pub struct Withdrawal<'a> {
@@ -52,12 +52,18 @@ pub(super) fn withdraw<'a>(
         (None, _) => {
             match term.terminating_since.filter(|_| next.is_none() && holder.is_some_and(|pod| pod.relays()))
             {
-                Some(since) => since + SCHEDULING_LAG,
-                None => return Withdrawal::default(),
+                Some(since) if !has_replacement(inputs) => since + SCHEDULING_LAG,
+                _ => return Withdrawal::default(),
             }
         }
     };
     Withdrawal { successor, is_pending: !inputs.is_past(ends_at), follow_up: inputs.wake_at(ends_at) }
+}
+
+/// Whether a pod that will hold connections is about to start.
+fn has_replacement(inputs: &Inputs) -> bool {
+    let is_coming = |pod: &ManagedPod| pod.life == Life::Pending && pod.node.is_some() && !pod.terminating();
+    inputs.seen.pods.iter().any(|pod| pod.selected && pod.relays() && is_coming(pod))
 }
 
 /// The advice for the `next` record, unless no pod follows any.
@@ -67,7 +73,6 @@ pub(super) fn advice(inputs: &Inputs, next: &Record, withdrawal: &Withdrawal) ->
     let unproven: Vec<_> = pods().filter(|pod| !inputs.rollout.is_proven(pod)).map(|pod| &pod.uid).collect();
     let holder = inputs.holder_pod(next);
     let leaving = holder.filter(|pod| pod.terminating()).and_then(|pod| Some((pod, pod.gate()?)));
-    let is_coming = |pod: &ManagedPod| pod.life == Life::Pending && pod.node.is_some() && !pod.terminating();
     let is_wanted = holder.is_none_or(|pod| pod.terminating());
     Some(json!(Advice {
         all_ready: line::is_closed(inputs) || next.line.len() >= MAX_LINE,
@@ -85,7 +90,7 @@ pub(super) fn advice(inputs: &Inputs, next: &Record, withdrawal: &Withdrawal) ->
             grace_seconds: gate.grace_seconds,
             may_stop: !withdrawal.is_pending,
         }),
-        replacement: is_wanted && pods().any(|pod| pod.relays() && is_coming(pod)),
+        replacement: is_wanted && has_replacement(inputs),
         start_timeout_ms: inputs
             .spec
             .start_timeout

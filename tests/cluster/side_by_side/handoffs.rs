@@ -13,7 +13,8 @@ fn assert_none_failed(outcomes: &[Outcome]) {
 
 #[test]
 fn a_rollout_a_deletion_and_a_handoff_of_a_slow_server_fail_no_request() {
-    let t = Scenario::shared();
+    // On a busy machine kube-proxy takes longer than a handoff waits for it.
+    let t = Scenario::alone();
     let lineup = Lineup::start(&t, |name| python(name, 4), &[1, 2]);
     let outcomes = lineup.under_traffic("a rollout", || {
         lineup.release(|app| app.env("VERSION", "2"));

@@ -26,15 +26,26 @@ impl Request {
 impl Scenario {
     /// The requests about this namespace that the operator and the agents made while `action` ran.
     pub fn requests_during(&self, action: impl FnOnce()) -> Vec<Request> {
+        self.requests_about(Some(&self.namespace), action)
+    }
+
+    /// The same for the whole cluster.
+    pub fn all_requests_during(&self, action: impl FnOnce()) -> Vec<Request> {
+        self.requests_about(None, action)
+    }
+
+    fn requests_about(&self, namespace: Option<&str>, action: impl FnOnce()) -> Vec<Request> {
         let mut log = File::open(self.place.cluster.directory.join("audit.log")).unwrap();
         log.seek(SeekFrom::End(0)).unwrap();
         action();
-        let lines =
-            BufReader::new(log).lines().map_while(Result::ok).filter(|line| line.contains(&self.namespace));
+        let lines = BufReader::new(log)
+            .lines()
+            .map_while(Result::ok)
+            .filter(|line| line.contains(namespace.unwrap_or_default()));
         let events = lines.filter_map(|line| serde_json::from_str::<Value>(&line).ok());
         // A watch is logged twice; it counts when it starts.
         events
-            .filter(|event| event["objectRef"]["namespace"] == self.namespace)
+            .filter(|event| namespace.is_none_or(|namespace| event["objectRef"]["namespace"] == namespace))
             .filter(|event| event["verb"] != "watch" || event["stage"] == "ResponseStarted")
             .map(|event| {
                 let text = |value: &Value| value.as_str().unwrap_or_default().to_owned();

@@ -67,6 +67,12 @@ impl Process {
         self.configure("cpu", ("cpu.cfs_quota_us", v1), ("cpu.max", v2))
     }
 
+    /// Moves another process into its container's CPU cgroup.
+    pub fn share_cpu_group(&self, pid: u32) -> std::io::Result<()> {
+        let setting = ("cgroup.procs", &*pid.to_string());
+        self.configure("cpu", setting, setting)
+    }
+
     /// Writes a file of its container's cgroup: one for cgroup v1, the other for v2.
     fn configure(&self, controller: &str, v1: (&str, &str), v2: (&str, &str)) -> std::io::Result<()> {
         let group = |controller: &str| {
