@@ -1,13 +1,11 @@
-# The agent runs inside users' images, whatever their C library, so the binary is static.
-FROM docker.io/library/rust:1.95-alpine AS build
-RUN apk add --no-cache musl-dev protoc protobuf-dev
+# It runs the script that `make dist` runs, so this is the binary and the image that the tests use.
+ARG BASE=docker.io/library/rust:1.95-bookworm
+FROM $BASE AS build
 WORKDIR /src
 COPY . .
-RUN cargo build --profile dist --locked --all-features --bin singleton && cp target/dist/singleton /singleton
+RUN hack/dist && mkdir /image && tar -xOf dist/image.tar layer.tar | tar -x -C /image
 
 FROM scratch
-COPY --from=build /singleton /singleton
-# For reading an image's entrypoint from a public registry.
-COPY --from=build /etc/ssl/certs/ca-certificates.crt /etc/ssl/certs/
+COPY --from=build /image /
 USER 65532:65532
 ENTRYPOINT ["/singleton"]

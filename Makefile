@@ -1,12 +1,16 @@
 # docs/testing.md explains the variables.
 
-.PHONY: help dist test cluster-test demo demo-picture chaos simulate model mutants bench lint generate install-test upgrade-test
+.PHONY: help dist install test cluster-test demo demo-picture chaos simulate model mutants bench lint generate install-test upgrade-test \
+  image-test vm-test oldest-test
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "%-14s %s\n", $$1, $$2 }' Makefile
 
 dist: ## Build the static binary dist/singleton and the image dist/image.tar
 	@hack/dist
+
+install: ## Build the image, push it to IMAGE, and install the chart onto the kubectl context CONTEXT
+	@hack/install
 
 test: ## Run every test, on throwaway clusters (needs root)
 	@hack/test
@@ -51,3 +55,15 @@ install-test: ## Try `cargo install` and a packaged chart outside the checkout (
 
 upgrade-test: ## Upgrade release 0.1.0 under running workloads (builds it, unless OLD_BINARY names it; needs root)
 	@hack/upgrade-test
+
+image-test: ## Build the Dockerfile with buildah, and try `make install` on a throwaway cluster (needs root)
+	@hack/image-test
+
+vm-test: ## Run the fence's tests and the demo under systemd and cgroup v2, in a virtual machine (needs root)
+	@hack/vm-test $(ONLY)
+
+oldest-test: export KUBERNETES_VERSION ?= 1.30.3
+oldest-test: export SINGLETON_STATE_DIR = /var/tmp/singleton-operator-$(KUBERNETES_VERSION)
+oldest-test: ## Run a short suite on the oldest Kubernetes that the chart allows (needs root)
+	@CLUSTER=singleton-oldest hack/cluster-test the_tutorial webhook::owners a_release_that_crashes \
+	  a_frozen_app a_lone_server a_handoff_waits_for_an_acknowledgement a_drain_fails_no_request

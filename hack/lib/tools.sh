@@ -1,6 +1,6 @@
 # Installs the programs that the cluster and the checks need.
 
-KUBERNETES_VERSION=1.34.3
+KUBERNETES_VERSION=${KUBERNETES_VERSION:-1.34.3}
 
 install_debs() { # PACKAGE...
   ! dpkg -s "$@" >/dev/null 2>&1 || return 0

@@ -28,6 +28,7 @@ use crate::process::{self, Tree};
 const PROBE_AGENT: &str = "kube-probe/1.33";
 /// How much of a command's output is kept, to explain its failure.
 const OUTPUT_LIMIT: usize = 1024;
+const OUTPUT_MARK: &str = ", and printed ";
 
 /// Why an action did not succeed.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -44,6 +45,11 @@ impl ActionError {
         let causes = iter::successors(Some(&error as &dyn Error), |&error| error.source());
         Self::Failed(causes.map(ToString::to_string).collect::<Vec<_>>().join(": "))
     }
+}
+
+/// A failure's message for the Lease and the status. What a command printed can hold secrets, so it is only logged.
+pub(super) fn without_output(message: &str) -> &str {
+    message.split_once(OUTPUT_MARK).map_or(message, |(failure, _)| failure)
 }
 
 /// Runs actions against the app in this container.
@@ -125,7 +131,10 @@ impl Actions {
             0 => Ok(()),
             code => {
                 let output = String::from_utf8_lossy(&kept);
-                Err(ActionError::Failed(format!("{program:?} exited with {code}: {:?}", output.trim())))
+                Err(ActionError::Failed(format!(
+                    "{program:?} exited with {code}{OUTPUT_MARK}{:?}",
+                    output.trim()
+                )))
             }
         }
     }

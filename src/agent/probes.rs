@@ -17,13 +17,13 @@ use tokio::sync::{Mutex, watch};
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 use tracing::warn;
 
-use super::actions::{ActionError, Actions};
+use super::actions::{ActionError, Actions, without_output};
 use super::lease_handle::LeaseHandle;
 use crate::api::injection::Gate;
 use crate::api::probe_times::{LISTEN_WAIT, ProbeTimes};
 
 /// While the app starts, clients are waiting, so it is probed this often at first and less often later.
-const QUICKEST_TRY: Duration = Duration::from_millis(20);
+const QUICKEST_TRY: Duration = Duration::from_millis(10);
 const SLOWEST_TRY: Duration = Duration::from_secs(1);
 /// How long an app without a probe must stay up to prove its revision.
 const PROOF_TIME: Duration = Duration::from_secs(3);
@@ -51,10 +51,18 @@ pub struct AppHealth {
     passed_startup: bool,
     pub has_been_ready: bool,
     pub is_ready: bool,
-    pub is_live: bool,
+    /// What the liveness probe said, if it failed when it last ran.
+    pub liveness_problem: Option<String>,
     stopping: bool,
     /// The latest failure of a startup or readiness probe, until the app is ready.
     pub problem: Option<String>,
+}
+
+impl AppHealth {
+    pub fn worst_problem(&self) -> Option<String> {
+        let problem = self.liveness_problem.as_ref().or(self.problem.as_ref().filter(|_| !self.is_ready));
+        problem.map(|problem| without_output(problem).into())
+    }
 }
 
 impl Probes {
@@ -80,7 +88,7 @@ impl Probes {
             passed_startup: false,
             has_been_ready: false,
             is_ready: false,
-            is_live: true,
+            liveness_problem: None,
             stopping: false,
             problem: None,
         }));
@@ -252,17 +260,18 @@ impl Probes {
             biased;
             _ = health.wait_for(is_over).map(drop) => true,
             result = run => {
-                let is_live = !matches!(result, Err(ActionError::Failed(_)));
-                self.update(|app| app.is_live = is_live);
+                let failure = result.err().filter(|cause| matches!(cause, ActionError::Failed(_)));
+                let is_live = failure.is_none();
+                self.update(|app| app.liveness_problem = failure.map(|cause| format!("the liveness probe failed: {cause}")));
                 is_live
             }
         }
     }
 }
 
-/// A fiftieth of the time so far, which is then the most that probing adds to the start.
+/// Half a percent of the time so far, which is then the most that probing adds to the start.
 fn retry_pause(began: Instant) -> Duration {
-    (began.elapsed() / 50).clamp(QUICKEST_TRY, SLOWEST_TRY)
+    (began.elapsed() / 200).clamp(QUICKEST_TRY, SLOWEST_TRY)
 }
 
 #[cfg(test)]

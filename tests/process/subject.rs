@@ -62,7 +62,10 @@ pub fn actions() -> ExitCode {
         let failed = |reason: &str| Err(ActionError::Failed(reason.into()));
 
         assert_eq!(probe(shell("head -c 1000000 /dev/zero")).await, Ok(()));
-        assert_eq!(probe(shell("echo no >&2; exit 3")).await, failed(r#""sh" exited with 3: "no""#));
+        assert_eq!(
+            probe(shell("echo no >&2; exit 3")).await,
+            failed(r#""sh" exited with 3, and printed "no""#)
+        );
         let missing = probe(json!({"exec": {"command": ["/missing"]}})).await;
         assert!(matches!(missing, Err(ActionError::Inconclusive(reason)) if reason.contains("/missing")));
         assert_eq!(probe(shell("setsid sleep 60 & (sleep 60 &); sleep 60")).await, failed("timed out"));

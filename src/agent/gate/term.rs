@@ -11,10 +11,11 @@ use tokio::time::{Instant, sleep, sleep_until, timeout, timeout_at};
 use tracing::warn;
 
 use super::Gate;
-use crate::agent::actions::{ActionError, seconds};
+use crate::agent::actions::{ActionError, seconds, without_output};
 use crate::agent::app::{BOOT_WAIT, EXIT_MARGIN, KILLED, MINIMUM_GRACE};
 use crate::agent::lease_handle::Stage;
 use crate::agent::local_api::{Call, Calls};
+use crate::agent::probes::AppHealth;
 use crate::agent::relay::Listeners;
 use crate::api::note::AgentNote;
 use crate::lease::Reason;
@@ -114,7 +115,7 @@ impl<'a> RunningTerm<'a> {
                 cause = &mut start_up => {
                     warn!(%cause, "the app did not start");
                     has_failed = self.terminating_since.get().is_none();
-                    lease.note(AgentNote::starting(Some(&cause.to_string())));
+                    lease.note(AgentNote::starting(Some(without_output(&cause.to_string()))));
                     lease.leave(Reason::Unready);
                 }
                 never = &mut report, if !start_up.is_terminated() => never,
@@ -174,7 +175,7 @@ impl<'a> RunningTerm<'a> {
         let (mut problem, mut problem_due) = (None, Instant::now() + FIRST_PROBLEM);
         loop {
             let (app, now) = (health.borrow_and_update().clone(), Instant::now());
-            let latest = app.as_ref().filter(|app| !app.is_ready).and_then(|app| app.problem.clone());
+            let latest = app.as_ref().and_then(AppHealth::worst_problem);
             if problem != latest && (latest.is_none() || now >= problem_due) {
                 problem_due = if latest.is_some() { now + PROBLEM_PERIOD } else { problem_due };
                 problem.clone_from(&latest);
@@ -234,7 +235,7 @@ impl<'a> RunningTerm<'a> {
     fn kubelets_deadline(&self) -> Option<Instant> {
         let Gate { app, lease, settings, probes, .. } = self.gate;
         let deletion = lease.status.borrow().peers.termination.as_ref().map(|it| it.grace_seconds);
-        let has_failed = probes.health().borrow().as_ref().is_some_and(|app| !app.is_live);
+        let has_failed = probes.health().borrow().as_ref().is_some_and(|app| app.liveness_problem.is_some());
         let probe = settings.liveness.as_ref().filter(|_| has_failed);
         let probes_own = probe.and_then(|probe| probe.termination_grace_period_seconds);
         let grace = deletion.and_then(|it| it.try_into().ok()).or(probes_own).map_or(app.grace, seconds);
@@ -245,7 +246,11 @@ impl<'a> RunningTerm<'a> {
     /// A successor that is still in its Services would refuse connections while its app starts.
     async fn await_withdrawal(&self) {
         let Gate { app, lease, settings, probes, .. } = self.gate;
-        let serves = probes.health().borrow().as_ref().is_some_and(|app| app.is_ready && app.is_live);
+        let serves = probes
+            .health()
+            .borrow()
+            .as_ref()
+            .is_some_and(|app| app.is_ready && app.liveness_problem.is_none());
         if settings.forward_ports.is_empty() || !serves {
             return;
         }
@@ -272,7 +277,9 @@ impl<'a> RunningTerm<'a> {
         self.begin_stop().await;
         self.child.signal(signal);
         if !self.gate.settings.forward_ports.is_empty() {
-            self.gate.lease.note(AgentNote { unready: true, ..AgentNote::default() });
+            let problem = self.gate.probes.health().borrow().as_ref().and_then(AppHealth::worst_problem);
+            let note = AgentNote::starting(problem.as_deref());
+            self.gate.lease.note(AgentNote { starting: false, unready: true, ..note });
         }
     }
 

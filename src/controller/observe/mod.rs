@@ -29,8 +29,9 @@ pub use summary::{
     AccountView, BindingView, LeaseView, NodeState, NodeView, RoleView, Route, ServiceView, SliceView,
     Summary, WorkloadView,
 };
+pub use trouble::Exit;
 #[cfg(test)]
-pub use trouble::{Disruption, Exit, Trouble};
+pub use trouble::{Disruption, Trouble};
 
 /// Keeps the cache up to date for the namespaces, or for all if there are none. Never returns.
 pub async fn follow(client: &Client, cache: &Cache, namespaces: &[String]) {

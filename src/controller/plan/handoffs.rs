@@ -7,17 +7,21 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
+use kube::core::Duration as GoDuration;
+
 use super::status::time;
 use super::{FollowUp, Inputs, rollout};
 use crate::api::note::AgentNote;
 use crate::api::{Handoff, SingletonWorkloadStatus as Status};
-use crate::controller::observe::{NodeState, PodView, Snapshot};
+use crate::controller::observe::{Exit, NodeState, PodView, Snapshot};
 use crate::lease::{Reason, Record};
 
 /// How long the kubelet gets to report an exit, before the cause is given without it.
 const REPORT_WAIT: Duration = Duration::from_secs(15);
 /// An older handoff gets no cause, as the pods may since have had other trouble.
 const EVIDENCE_LIFETIME: Duration = Duration::from_secs(120);
+/// An agent that wants a fresh container exits this soon after its claim.
+const RENEWAL_TIME: Duration = Duration::from_secs(3);
 
 /// What was last seen of the latest terms' holders, by token. Their pods may be gone by the time it is needed.
 #[derive(Debug, Default)]
@@ -27,20 +31,38 @@ pub(super) struct Holders(BTreeMap<u64, SeenHolder>);
 struct SeenHolder {
     pod: Arc<PodView>,
     acquired_at: u64,
+    /// Whether its container had run the app before this term.
+    was_used: bool,
     /// What its probe last said, unless the app has been well since.
     problem: Option<String>,
+    /// Until its app has been ready: since when none has served, in Unix milliseconds.
+    unserved_since: Option<u64>,
+    /// The gap until it was ready, if that includes earlier terms whose apps never were.
+    longer_gap_ms: Option<u64>,
 }
 
 impl Holders {
-    pub fn observe(&mut self, seen: &Snapshot, record: &Record) {
+    pub fn observe(&mut self, seen: &Snapshot, record: &Record, wall_ms: u64) {
         for holder in self.0.values_mut() {
             if let Some(pod) = seen.pods.iter().find(|pod| pod.uid == holder.pod.uid) {
                 holder.pod = pod.view.clone();
             }
         }
         let Some(pod) = seen.holder_pod(record) else { return };
-        let new = || SeenHolder { pod: pod.view.clone(), acquired_at: record.acquired_at, problem: None };
-        let (holder, note) = (self.0.entry(record.token).or_insert_with(new), AgentNote::of(record));
+        let note = AgentNote::of(record);
+        let inherited = self.0.range(..record.token).next_back().and_then(|(_, it)| it.unserved_since);
+        let own_gap = record.last.as_ref().and_then(|last| last.gap_ms).unwrap_or(0);
+        let holder = self.0.entry(record.token).or_insert_with(|| SeenHolder {
+            pod: pod.view.clone(),
+            acquired_at: record.acquired_at,
+            was_used: pod.is_used(),
+            problem: None,
+            unserved_since: inherited.or(note.starting.then(|| record.acquired_at.saturating_sub(own_gap))),
+            longer_gap_ms: None,
+        });
+        if note.is_ready() && holder.unserved_since.take().is_some() {
+            holder.longer_gap_ms = inherited.map(|since| wall_ms.saturating_sub(since));
+        }
         if note.problem.is_some() || note.is_ready() {
             holder.problem = note.problem;
         }
@@ -80,7 +102,10 @@ pub(super) fn update(inputs: &Inputs, record: &Record) -> (Vec<Handoff>, FollowU
         if let Some(latest) = handoffs.first_mut().filter(is_serving) {
             let measured = inputs.memory.term.gap.map(|gap| gap.as_millis().try_into().unwrap_or(u64::MAX));
             let span = |gap: u64| Duration::from_millis(gap.min(u32::MAX.into())).into();
-            latest.gap = last.gap_ms.or(measured).map(span).or(latest.gap);
+            let longer = inputs.memory.holders.0.get(&record.token).and_then(|it| it.longer_gap_ms);
+            // A later controller does not know of the longer one.
+            let gap: Option<GoDuration> = longer.max(last.gap_ms.or(measured)).map(span);
+            latest.gap = gap.into_iter().chain(latest.gap).max_by_key(|gap| Duration::from(*gap));
         }
     }
 
@@ -127,6 +152,11 @@ fn cause(inputs: &Inputs, handoff: &Handoff) -> Option<Cause> {
         inputs.seen.reachability(node).is_silent() || inputs.seen.node(node) != NodeState::InService;
     let is_deleted =
         pod.is_none_or(|pod| pod.terminating() || inputs.seen.pods.iter().all(|it| it.uid != pod.uid));
+    let is_renewal = |exit: &Exit| {
+        let is_prompt =
+            began.is_some_and(|began| exit.at.duration_since(began).unsigned_abs() <= RENEWAL_TIME);
+        exit.code == 0 && is_prompt && holder.is_some_and(|holder| holder.was_used)
+    };
 
     Some(match (handoff.reason.as_str(), exit, disruption) {
         ("Expired", ..) if is_node_lost => Cause::Unplanned(format!("node {} was lost", node?)),
@@ -137,6 +167,9 @@ fn cause(inputs: &Inputs, handoff: &Handoff) -> Option<Cause> {
         // Under pressure the kubelet ends a pod without deleting it.
         ("Exited", _, Some(disruption)) if !disruption.is_requested => {
             Cause::Unplanned(format!("the pod was evicted ({})", disruption.message))
+        }
+        ("Exited", Some(exit), _) if is_renewal(exit) => {
+            Cause::Planned("its container was restarted, so that the app starts in a fresh one".into())
         }
         ("Expired" | "Exited", Some(exit), _) => Cause::Unplanned(format!("the app {exit}")),
         ("Expired", ..) => Cause::Unexplained(format!("the pod fell silent{place}")),

@@ -96,7 +96,7 @@ impl Memory {
         if self.unchanged_since(now) == now {
             self.renewal_seen = wall;
         }
-        self.holders.observe(seen, record);
+        self.holders.observe(seen, record, wall.as_millisecond().unsigned_abs());
         let is_listed = |uid: &String| record.line.iter().any(|member| member.uid == *uid);
         let is_claimable = record.holder == Holder::Free
             && seen.pods.iter().any(|pod| pod.is_agent_running && is_listed(&pod.uid));

@@ -100,10 +100,13 @@ impl Rollout {
         let is_untried = |pod: &&ManagedPod| self.state_of(pod).is_none() && line::is_eligible(inputs, pod);
         let follows_holder = |pod: &&ManagedPod| match holder {
             None => has_proven_pod,
-            Some(holder) if revision_of(holder) == revision_of(pod) => false,
+            Some(holder) if holder.revision() == pod.revision() => false,
             // An older revision of the same owner is on its way out.
             Some(holder) if holder.owner == pod.owner => {
-                pods().any(|other| other.revision() == holder.revision() && other.created <= pod.created)
+                let its_pods = pods().filter(|other| other.revision() == holder.revision());
+                let its_status = self.revisions.iter().filter(|it| Some(&*it.name) == holder.revision());
+                let mut known_at = its_pods.map(|other| other.created).chain(its_status.map(|it| it.since.0));
+                known_at.any(|at| at <= pod.created)
             }
             Some(holder) => self.is_proven(holder),
         };
@@ -213,14 +216,15 @@ fn update(
     pods: &[&ManagedPod],
 ) -> (Option<RevisionStatus>, FollowUp) {
     let old = recorded(inputs).iter().find(|revision| revision.name == name);
-    let holder = inputs.holder_pod(record).filter(|pod| revision_of(pod) == Some(name));
+    // A holder with an earlier release's agent proves its revision too.
+    let holder = inputs.holder_pod(record).filter(|pod| pod.revision() == Some(name));
     let note = AgentNote::of(record);
     let tried = pods.iter().find(|pod| old.is_some_and(|old| old.pod.as_ref() == Some(&pod.name)));
     let exit = tried.and_then(|pod| pod.gate()?.last_exit.clone());
     let settled = |revision| (revision, FollowUp::default());
     let old = match old {
         Some(old) if old.state == RevisionState::Proven => return settled(Some(old.clone())),
-        _ if holder.is_some_and(|pod| pod.ready) && note.is_ready() => {
+        _ if holder.is_some_and(|pod| pod.ready) && note.is_ready() && !note.warming => {
             return settled(Some(entered(inputs, name, RevisionState::Proven)));
         }
         None => return settled(None),
@@ -241,8 +245,17 @@ fn update(
     };
     if holder.is_none_or(|holder| holder.uid != pod.uid) {
         let is_over = Some(record.token) > old.after_token && record.holder != Holder::Unknown;
+        let last = record.last.as_ref();
+        let has_run = exit.is_some() || pod.is_used() || last.is_some_and(|last| last.uid == pod.uid);
+        let is_passed_over = match is_over {
+            true => !has_run && last.is_some_and(|last| last.reason != Reason::Requested),
+            false => record.step_down_request().is_some_and(|request| request.to.as_ref() != Some(&pod.name)),
+        };
+        if is_passed_over {
+            return settled(None);
+        }
         // A pod that was still starting has a probe's failure to show, which is not why it ended.
-        let gave_up = record.last.as_ref().is_some_and(|last| last.reason == Reason::Unready);
+        let gave_up = last.is_some_and(|last| last.reason == Reason::Unready);
         return settled(if is_over {
             failed(exit, old.problem.clone().filter(|_| gave_up))
         } else {

@@ -4,6 +4,7 @@
 //! endpoint of a holder that is leaving is left as it is until its successor replaces it.
 
 use std::net::IpAddr;
+use std::time::Duration;
 
 use k8s_openapi::api::core::v1::{ObjectReference, ServicePort};
 use k8s_openapi::api::discovery::v1::{Endpoint, EndpointConditions, EndpointPort};
@@ -15,6 +16,8 @@ use crate::api::conditions::{Finding, Reason};
 use crate::api::note::AgentNote;
 use crate::controller::observe::{FAMILIES, ManagedPod, PodView, Route, ServiceView};
 use crate::lease::{Holder, Record};
+
+const QUICK_START: Duration = Duration::from_secs(1);
 
 pub struct Routing {
     pub writes: Vec<Write>,
@@ -33,7 +36,16 @@ pub(super) fn route_service(inputs: &Inputs, record: Option<&Record>) -> Routing
             Some((_, Err(finding))) => (None, Some(finding)),
             None => (None, None),
         };
-    let record = record.filter(|record| record.holder != Holder::Unknown);
+    // A second write would be held back by kube-proxy, so a quick app gets its traffic in one.
+    let is_starting = |record: &&Record| {
+        record.member().is_some()
+            && AgentNote::of(record).starting
+            && stand_ins(inputs, record).next().is_none()
+    };
+    let awaited_until =
+        record.filter(is_starting).and(service).and(inputs.memory.term.seen_at).map(|at| at + QUICK_START);
+    let is_awaited = awaited_until.is_some() && !inputs.is_past(awaited_until);
+    let record = record.filter(|record| record.holder != Holder::Unknown && !is_awaited);
     let mut writes = Vec::new();
     for (index, family) in FAMILIES.into_iter().enumerate() {
         let present = inputs.seen.slices[index].as_deref();
@@ -54,7 +66,7 @@ pub(super) fn route_service(inputs: &Inputs, record: Option<&Record>) -> Routing
         }
     }
     let recheck_at = inputs.seen.service_rival.as_ref().map(|_| inputs.clock.now + RECHECK);
-    Routing { writes, finding, follow_up: inputs.wake_at(recheck_at) }
+    Routing { writes, finding, follow_up: inputs.wake_at(recheck_at) | inputs.wake_at(awaited_until) }
 }
 
 fn usable_service<'a>(inputs: &Inputs<'a>, name: &str) -> Result<&'a ServiceView, Finding> {

@@ -86,6 +86,8 @@ pub struct Elector {
     release_at: Moment,
     /// When the work was stopped for want of a renewal. Its release may have to wait for the store to return.
     fenced_at: Option<Moment>,
+    /// Whether the latest claim has led to no term. The gap before it then goes on.
+    is_claim_unused: bool,
     /// What to store as the record's note; `None` leaves it as it is.
     note: Option<Option<Value>>,
 }
@@ -130,6 +132,7 @@ impl Elector {
             stop_notice: None,
             release_at: Moment::default(),
             fenced_at: None,
+            is_claim_unused: false,
             note: None,
         }
     }
@@ -225,6 +228,7 @@ impl Elector {
     pub fn handle_stopped(&mut self) {
         if let Some(term) = self.term.take() {
             self.release_reason = term.ending.unwrap_or(Reason::Exited);
+            self.is_claim_unused = false;
             self.fenced_at = (self.release_reason == Reason::DeadlineMissed).then(|| term.grant().notice_at);
             let record = self.view.as_ref().map(|view| &view.record);
             self.stop_notice =

@@ -219,9 +219,8 @@ impl Elector {
                 Record::unknown(epoch, timings, self.highest_token, wait)
             }
         };
-        let released = |reason, idle_since: Option<Moment>| {
+        let released = |reason, gap_ms| {
             let record = base.released(reason, wall_ms);
-            let gap_ms = idle_since.map(|since| millis(now.since(since)));
             Record { last: record.last.map(|last| Handover { gap_ms, ..last }), ..record }
         };
         let mut record = match intent {
@@ -234,13 +233,18 @@ impl Elector {
                 return Some(record);
             }
             Intent::Claim => self.draft_claim(base, timings.lease_duration, now, wall_ms)?,
-            Intent::Release => released(self.release_reason, self.fenced_at),
+            Intent::Release if self.is_claim_unused => {
+                let before = base.last.as_ref().and_then(|last| last.gap_ms).unwrap_or(0);
+                released(
+                    self.release_reason,
+                    Some(before.saturating_add(wall_ms.saturating_sub(base.acquired_at))),
+                )
+            }
+            Intent::Release => released(self.release_reason, self.fenced_at.map(|at| millis(now.since(at)))),
             // The note is the holder's, and stays as it is.
             Intent::Expire => {
-                return Some(released(
-                    Reason::Expired,
-                    Some(self.view.as_ref()?.standby.last_sign_of_life()),
-                ));
+                let silence = now.since(self.view.as_ref()?.standby.last_sign_of_life());
+                return Some(released(Reason::Expired, Some(millis(silence))));
             }
             Intent::Renew(terms) => {
                 let term = self.term.as_mut()?;
@@ -265,7 +269,7 @@ impl Elector {
     fn draft_claim(&mut self, base: Record, duration: Duration, now: Moment, wall_ms: u64) -> Option<Record> {
         let floor = wall_ms.max(self.highest_token.saturating_add(1));
         let mut record = base.claimed(self.me.clone(), self.run, Terms::plain(duration), floor)?;
-        (record.acquired_at, record.renewed_at) = (wall_ms, wall_ms);
+        (record.acquired_at, record.renewed_at, self.is_claim_unused) = (wall_ms, wall_ms, true);
         if let (Some(last), Some(view)) = (&mut record.last, &self.view) {
             let stop = view.standby.stop_of(&base);
             last.reason = stop.map_or(last.reason, |stop| stop.reason);

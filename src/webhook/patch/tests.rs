@@ -82,7 +82,7 @@ fn only_the_installer_gets_the_pull_secrets_and_it_follows_a_change_of_image() {
 #[test]
 fn accepts_the_default_container_unless_the_workload_names_another() {
     let two = pod(json!({
-        "metadata": {"annotations": {DEFAULT_CONTAINER: "web"}},
+        "metadata": {"annotations": {injection::DEFAULT_CONTAINER: "web"}},
         "spec": {"containers": [{"name": "log"}, {"name": "web"}]},
     }));
     assert_eq!(settings(&attempt(&two, json!({})).unwrap()).container, "web");

@@ -149,16 +149,19 @@ fn an_app_that_signals_its_process_group_stands_by_without_a_restart() {
 #[test]
 fn a_failed_post_start_hook_ends_the_container_and_passes_the_role_on() {
     let t = Scenario::shared();
-    let check =
-        r#"until grep -q "$SINGLETON_TOKEN start" "$TEST_JOURNAL"; do sleep 0.1; done; /test-app check live"#;
+    let check = r#"until grep -q "$SINGLETON_TOKEN start" "$TEST_JOURNAL"; do sleep 0.1; done; echo hunter2; /test-app check live"#;
     let hook = json!({"lifecycle": {"postStart": {"exec": {"command": ["sh", "-c", check]}}}});
     let a = t.start(&App::gate("hooked").busybox().container(hook));
     let standby = t.standbys("hooked").remove(0).name;
     t.set_live(&standby, false);
     t.ask_handoff("hooked", "next");
     let b = t.wait_successor(&a);
-    assert_eq!((&b.pod, t.wait_successor(&b).pod), (&standby, a.pod));
-    wait_for("the container to restart", || t.pod(&standby).restarts == 1);
+    assert_eq!(b.pod, standby);
+    wait_for("the role to pass on", || t.journal("hooked").current().is_some_and(|term| term.pod == a.pod));
+    wait_for("the container to restart", || t.pod(&standby).restarts > 0);
+    let status =
+        wait_for("the cause", || Some(t.status("hooked").to_string()).filter(|it| it.contains("postStart")));
+    assert!(!status.contains("hunter2"), "{status}");
 }
 
 #[test]

@@ -66,7 +66,8 @@ fn a_lone_pod_is_active_again_promptly_after_each_long_outage() {
         term = t.wait_successor(&term);
         assert!(term.start.saturating_sub(healed) < secs(4), "it took {:?}", term.start - healed);
     }
-    assert_eq!(t.pod(&term.pod).restarts, 0);
+    assert_eq!(t.pod(&term.pod).restarts, 1, "only the first restart is free of the kubelet's back-off");
+    assert!(t.status("lone")["handoffs"].to_string().contains("so that the app starts in a fresh one"));
 }
 
 #[test]

@@ -150,6 +150,9 @@ fn a_rollout_costs_one_handoff_a_scale_down_none_and_idling_no_writes() {
     wait_for("one pod", || t.pods_of("a").len() == 1 && t.status("a")["standbys"] == 0);
     assert_eq!(t.journal("a").terms.len(), 2, "{}", t.journal("a"));
     t.singleton("handoff a").fails_with("no Ready standby");
+    wait_for("the request to be cleared", || {
+        t.get("sw/a")["metadata"]["annotations"]["singleton.rs/handoff"].is_null()
+    });
     t.assert_operator_idle(secs(7));
 
     // The annotations say who holds a Lease that was lost.

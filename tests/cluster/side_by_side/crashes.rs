@@ -41,5 +41,5 @@ fn an_app_that_runs_out_of_memory_recovers_no_later() {
 
 #[test]
 fn an_app_that_fails_its_liveness_probe_recovers_no_later() {
-    recovers_no_later("hang", "probe failed", &[1, 2], &Scenario::shared());
+    recovers_no_later("hang", "the liveness probe failed", &[1, 2], &Scenario::shared());
 }

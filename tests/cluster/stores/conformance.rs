@@ -153,8 +153,9 @@ fn a_states_version_never_comes_back(subject: &impl Subject) {
     peer.run(peer.store.remove(&key, &old)).unwrap();
     assert_eq!(swap(Some(&old)), Err(StoreError::Conflict));
     let new = swap(None).unwrap();
-    assert_eq!([swap(None), swap(Some(&old))], [const { Err(StoreError::Conflict) }; 2]);
+    assert_eq!(swap(Some(&old)), Err(StoreError::Conflict));
     swap(Some(&new)).unwrap();
+    assert_eq!(swap(None), Err(StoreError::Conflict));
 }
 
 fn a_watch_reports_the_record_and_its_changes(subject: &impl Subject) {

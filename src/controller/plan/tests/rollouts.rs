@@ -57,6 +57,14 @@ impl Bench {
         self.promote(expected);
     }
 
+    /// Another pod than the one that was to be tried takes over.
+    fn pass_over_trial(&mut self, reason: Reason, successor: &str) {
+        let released = self.record().released(reason, 0);
+        self.store(released);
+        self.promote(successor);
+        self.become_ready(successor);
+    }
+
     fn asked_for(&self) -> Option<(Reason, Option<&str>)> {
         self.record().step_down_request().map(|request| (request.reason, request.to.as_deref()))
     }
@@ -188,4 +196,50 @@ fn the_line_prefers_a_node_that_is_not_cordoned() {
     bench.seen.cordoned.insert("b".into());
     bench.after(0);
     assert_eq!(bench.status().line, ["c", "b"]);
+}
+
+#[test]
+fn a_revision_is_tried_although_the_old_pods_have_since_been_replaced() {
+    let mut bench = Bench::gated(&["old", "younger"]);
+    bench.add_gated("new", "2");
+    let later = bench.pod("new").created + Duration::from_secs(60);
+    ["old", "younger"].iter().for_each(|pod| bench.edit_pod(pod, |pod| pod.created = later));
+    bench.pass_over_trial(Reason::Expired, "younger");
+    assert_eq!(bench.asked_for(), Some((Reason::Requested, Some("new"))));
+}
+
+#[test]
+fn a_revision_that_a_failover_passed_over_has_not_failed() {
+    let mut bench = Bench::gated(&["old", "witness"]);
+    bench.add_gated("new", "2");
+    bench.pass_over_trial(Reason::Expired, "witness");
+    assert_eq!(bench.states(), [RevisionState::Proven, RevisionState::Trial]);
+}
+
+#[test]
+fn a_holder_with_an_old_agent_keeps_the_role_beside_a_new_agent_of_its_revision() {
+    let mut bench = Bench { world: World::new(Mode::Gate, &["old"]), memory: Memory::default() };
+    bench.edit_pod("old", |pod| pod.labels = vec![("pod-template-hash".into(), "1".into())]);
+    bench.after(0);
+    bench.claim("old");
+    bench.add_gated("new", "1");
+    assert_eq!((bench.asked_for(), bench.may_be_ready("new")), (None, true));
+}
+
+#[test]
+fn a_used_pod_of_another_owner_is_kept() {
+    let mut bench = Bench::in_trial();
+    bench.edit_pod("old", |pod| pod.owner = Some("another".into()));
+    bench.become_ready("tried");
+    bench.after(10_000);
+    assert!(!bench.pod("old").terminating());
+}
+
+#[test]
+fn the_gap_of_a_release_that_is_turned_back_includes_its_trial() {
+    let mut bench = Bench::in_trial();
+    bench.after(30_000);
+    bench.pass_on(Reason::Exited, "old");
+    bench.become_ready("old");
+    assert!(bench.status().handoffs[0].gap.is_some_and(|gap| Duration::from(gap).as_secs() >= 30));
 }
