@@ -202,7 +202,7 @@ impl Probes {
         result
     }
 
-    fn set_ready(&self, is_ready: bool) {
+    pub fn set_ready(&self, is_ready: bool) {
         self.update(|app| (app.is_ready, app.has_been_ready) = (is_ready, app.has_been_ready || is_ready));
     }
 

@@ -50,7 +50,7 @@ impl Gate<'_> {
                 biased;
                 () = self.told_to_terminate(&mut signals, &mut calls) => {
                     // A witness goes on promising until the holder has struck it.
-                    let drain = relay.drain(Instant::now() + app.time_to_exit());
+                    let drain = relay.drain(Instant::now() + app.time_to_exit(), None);
                     tokio::join!(lease.depart(Reason::Terminated, app.grace), drain);
                     return Ok(if settings.completes { 128 + SIGTERM as u8 } else { 0 });
                 }
@@ -80,7 +80,10 @@ impl Gate<'_> {
             match next {
                 Next::StandBy => self.probes.stopped(),
                 Next::Exit(code, reason, exit_by) => {
-                    let drain = self.open_relay(listeners).drain(exit_by);
+                    let withdraw: &dyn Fn() = &|| self.probes.set_ready(false);
+                    let drain = self
+                        .open_relay(listeners)
+                        .drain(exit_by, (reason == Reason::Exited).then_some(withdraw));
                     tokio::join!(lease.depart(reason, RELEASE_WAIT), drain);
                     return Ok(code);
                 }

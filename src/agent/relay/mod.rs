@@ -99,14 +99,16 @@ impl Relay {
 
     /// Serves the last connections of a container that is ending. Its Services may have no other pod to send
     /// them to, so this lasts until a successor has taken its place.
-    pub async fn drain(mut self, until: Instant) {
+    ///
+    /// Services drop a deleted pod by themselves. Any other must `withdraw` from them.
+    pub async fn drain(mut self, until: Instant, withdraw: Option<&dyn Fn()>) {
         if self.listeners.bound.is_empty() {
             return;
         }
         let lease = self.lease.clone();
         let drain = async {
             let is_succeeded = tokio::select! {
-                is_succeeded = await_successor(&lease) => is_succeeded,
+                is_succeeded = await_successor(&lease, withdraw) => is_succeeded,
                 never = self.serve() => never,
             };
             self.listeners.bound.clear();
@@ -128,7 +130,7 @@ fn give_memory_back() {
 
 /// Says whether another pod's app became ready. With none on its way this returns at once, as the next one may
 /// be waiting for this container to end.
-async fn await_successor(lease: &LeaseHandle) -> bool {
+async fn await_successor(lease: &LeaseHandle, withdraw: Option<&dyn Fn()>) -> bool {
     let when = |holds: fn(&LeaseStatus) -> bool| lease.until(move |status| holds(status).then_some(()));
     let _ =
         timeout(REPLACEMENT_WAIT, when(|status| status.peers.has_other || !status.peers.awaits_other)).await;
@@ -139,6 +141,10 @@ async fn await_successor(lease: &LeaseHandle) -> bool {
         }
         when(|status| status.holder.is_none() || status.peers.holder_is_ready).await;
         if lease.status.borrow().holder.is_some() {
+            if let Some(withdraw) = withdraw {
+                sleep(ROUTING_LAG / 2).await;
+                withdraw();
+            }
             sleep(ROUTING_LAG).await;
             return true;
         }

@@ -18,6 +18,7 @@ use crate::lease::{Reason, Record};
 
 /// How long the kubelet gets to report an exit, before the cause is given without it.
 const REPORT_WAIT: Duration = Duration::from_secs(15);
+const LONGEST_START: Duration = Duration::from_secs(90);
 /// An older handoff gets no cause, as the pods may since have had other trouble.
 const EVIDENCE_LIFETIME: Duration = Duration::from_secs(120);
 /// An agent that wants a fresh container exits this soon after its claim.
@@ -111,8 +112,11 @@ pub(super) fn update(inputs: &Inputs, record: &Record) -> (Vec<Handoff>, FollowU
 
     let mut follow_up = FollowUp::default();
     for handoff in handoffs.iter_mut().filter(|handoff| handoff.cause.is_none()) {
+        // After a crash the container stays until the successor is ready, to hold connections.
+        let start = handoff.gap.map_or(LONGEST_START, |gap| LONGEST_START.min(gap.into()));
+        let report_wait = REPORT_WAIT + if handoff.reason == "Exited" { start } else { Duration::ZERO };
         let [given_up_at, stale_at] =
-            [REPORT_WAIT, EVIDENCE_LIFETIME].map(|it| inputs.moment_of(handoff.time.0, it));
+            [report_wait, EVIDENCE_LIFETIME].map(|it| inputs.moment_of(handoff.time.0, it));
         match cause(inputs, handoff).filter(|_| !inputs.is_past(stale_at)) {
             Some(Cause::Planned(cause)) => handoff.cause = Some(cause),
             Some(Cause::Unexplained(_)) if !inputs.is_past(given_up_at) => {

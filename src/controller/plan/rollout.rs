@@ -137,9 +137,13 @@ impl Rollout {
     pub fn step_down(&self, inputs: &Inputs, record: &Record) -> Option<StepDown> {
         let holder = inputs.holder_pod(record)?;
         let successor = *line::standbys(inputs, record).first()?;
+        // The cause is stored first, as the handoff would wipe it out.
+        let has_failed = recorded(inputs).iter().any(|revision| {
+            Some(&*revision.name) == revision_of(holder) && revision.state == RevisionState::Failed
+        });
         let reason = if self.is_on_trial(successor) && was_given_trial(inputs, &successor.name) {
             Reason::Requested
-        } else if self.state_of(holder) == Some(RevisionState::Failed) && self.has_fallback {
+        } else if has_failed && !self.is_proven(holder) && self.has_fallback {
             Reason::Unready
         } else {
             return None;

@@ -85,7 +85,7 @@ fn a_slow_app_gets_its_startup_allowance_however_long_it_stood_by() {
     wait_for("the app to listen", || t.journal("boots").find(&a.pod, "listening"));
     // By the end of this, the standby has waited for longer than the whole allowance.
     t.assert_undisturbed(&a, secs(5));
-    t.singleton("handoff boots").success();
+    t.ask_handoff("boots", "next");
     let b = t.wait_successor(&a);
     wait_for("the promoted pod to turn unready", || !t.pod(&b.pod).ready);
     wait_for("the app to be ready", || {

@@ -5,13 +5,8 @@ use std::collections::BTreeSet;
 use super::example;
 use crate::support::*;
 
-/// What the counter's present pods have printed, in the order of the numbers.
-fn counts(t: &Scenario) -> Vec<u64> {
-    let logs = t.try_kubectl("logs -l app=counter -c app --tail=-1").stdout;
-    let mut counts: Vec<_> =
-        logs.lines().filter_map(|line| line.strip_prefix("count ")?.parse().ok()).collect();
-    counts.sort_unstable();
-    counts
+fn counts(log: &str) -> Vec<u64> {
+    log.lines().filter_map(|line| line.strip_prefix("count ")?.parse().ok()).collect()
 }
 
 #[test]
@@ -19,6 +14,10 @@ fn the_counter_has_no_gap_or_repeat_and_outlives_its_workload() {
     let t = Scenario::shared();
     t.apply(&example(&t, "counter.yaml"));
     t.wait_rolled_out("deployment/counter");
+    let user = t.shell(json!({}));
+    let _follower = Background(user.command("exec singleton logs counter -f >log 2>notes").spawn().unwrap());
+    let printed = || counts(&std::fs::read_to_string(user.file("log")).unwrap_or_default());
+    wait_for("the first count", || !printed().is_empty());
     let stored = || t.singleton("state get counter").success().trim().parse().unwrap_or(0_u64);
     let wait_step = || {
         let before = stored();
@@ -31,14 +30,16 @@ fn the_counter_has_no_gap_or_repeat_and_outlives_its_workload() {
     wait_step();
     t.singleton("suspend counter").success();
     let last = stored();
-    assert_eq!(counts(&t), Vec::from_iter(1..=last));
+    wait_for("the last count", || printed().contains(&last));
+    assert_eq!(printed(), Vec::from_iter(1..=last));
 
     t.delete("deployment/counter");
     wait_for("the pods to go", || t.pods().is_empty());
     t.delete("sw/counter");
     t.wait_gone("sw/counter");
     t.apply(&example(&t, "counter.yaml"));
-    assert_eq!(wait_for("a new count", || counts(&t).first().copied()), last + 1);
+    let first = || counts(&t.try_kubectl("logs -l app=counter -c app --tail=-1").stdout).into_iter().min();
+    assert_eq!(wait_for("a new count", first), last + 1);
 }
 
 #[test]

@@ -14,12 +14,10 @@ fn a_lone_server_is_back_from_a_lost_node_long_before_a_plain_one() {
 
     t.power_off(&node);
     let guarded = guarded.finish();
-    let cause = format!("node {node} was lost");
-    t.wait_explained("guarded-1", 2, &cause);
     // Without this the plain one would wait for another five minutes.
     t.kubectl(&format!("taint node {node} node.kubernetes.io/out-of-service=nodeshutdown:NoExecute"));
     let outcomes = [plain.finish(), guarded];
     t.report("a lost node, for a plain app and a guarded one", &outcomes);
     assert!(outcomes[1].pause < outcomes[0].pause.min(secs(15)), "{outcomes:#?}");
-    lineup.assert_explained(&cause, &outcomes);
+    lineup.assert_explained(&format!("node {node} was lost"), &outcomes);
 }
