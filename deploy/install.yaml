@@ -954,6 +954,19 @@ spec:
           type: RuntimeDefault
       nodeSelector:
         kubernetes.io/os: linux
+      affinity:
+        podAntiAffinity:
+          preferredDuringSchedulingIgnoredDuringExecution:
+          - podAffinityTerm:
+              labelSelector:
+                matchLabels:
+                  app.kubernetes.io/component: controller
+                  app.kubernetes.io/instance: singleton-operator
+                  app.kubernetes.io/name: singleton-operator
+              matchLabelKeys:
+              - pod-template-hash
+              topologyKey: kubernetes.io/hostname
+            weight: 100
       topologySpreadConstraints:
         - topologyKey: kubernetes.io/hostname
           maxSkew: 1

@@ -76,6 +76,7 @@ podLabels: {}
 priorityClassName: ""
 nodeSelector: {}
 tolerations: []
+# Merged with a preference for a node without the other replica.
 affinity: {}
 # Empty: prefer different nodes and zones.
 topologySpreadConstraints: []

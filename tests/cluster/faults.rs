@@ -20,6 +20,7 @@ fn lose_a_node(t: &Scenario, fault: &str, lose: impl FnOnce(&str)) {
         App::notify("notify").replicas(3),
         App::gate("bystander").replicas(3),
     ];
+    t.spread_operator();
     t.start_all(&apps);
     let [gate, stubborn, notify, bystander] = &apps;
     let lost = [gate, stubborn, notify].map(|app| t.move_holder_to(app, "n1"));

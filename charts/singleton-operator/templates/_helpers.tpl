@@ -44,7 +44,12 @@ serviceAccountName: {{ include "singleton.name" . }}
 enableServiceLinks: false
 securityContext: {{- toYaml .Values.podSecurityContext | nindent 2 }}
 nodeSelector: {{- merge (deepCopy (.Values.nodeSelector | default dict)) (dict "kubernetes.io/os" "linux") | toYaml | nindent 2 }}
-{{- range $field := list "imagePullSecrets" "priorityClassName" "tolerations" "affinity" }}
+{{- /* The scheduler ignores the spread constraints on nodes that have no zone. */}}
+{{- $replicas := dict "matchLabels" (include "singleton.selector" . | fromYaml) }}
+{{- $term := dict "topologyKey" "kubernetes.io/hostname" "labelSelector" $replicas "matchLabelKeys" (list "pod-template-hash") }}
+{{- $apart := dict "preferredDuringSchedulingIgnoredDuringExecution" (list (dict "weight" 100 "podAffinityTerm" $term)) }}
+affinity: {{- merge (deepCopy (.Values.affinity | default dict)) (dict "podAntiAffinity" $apart) | toYaml | nindent 2 }}
+{{- range $field := list "imagePullSecrets" "priorityClassName" "tolerations" }}
 {{- with get $.Values $field }}
 {{ $field }}: {{- toYaml . | nindent 2 }}
 {{- end }}
