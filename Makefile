@@ -42,7 +42,7 @@ mutants: ## Take out each safety rule in turn (or those named by ONLY), and conf
 	@hack/prove mutants "$$ONLY"
 
 bench: dist ## Measure beside the peers, and rewrite docs/performance.md; or only the sections in ONLY
-	@BENCH=1 CLUSTERS=1 hack/cluster-test $(ONLY)
+	@BENCH=1 PROFILE=release CLUSTERS=1 hack/cluster-test $(ONLY)
 
 lint: ## Check the Rust, the shell scripts, the chart, the workflows and the dependencies
 	@hack/lint

@@ -26,9 +26,6 @@ pub fn measure(report: &mut Report) {
     let ours = format!("entrypoint read from the registry: {read}<br>with a `command`: {named}");
     report.row("A new Deployment of Pushgateway, until it is available", ours, &format!("plain: {plain}"));
 
-    let adopt = |round| {
-        let command = t.command(crate::SHIPPED, &format!("-n {} adopt deploy/plain-{round}", t.namespace));
-        timed(|| drop(Output::of(command, "").success()))
-    };
+    let adopt = |round| timed(|| drop(t.singleton(&format!("adopt deploy/plain-{round}")).success()));
     report.row("`adopt` of that Deployment", (0..ROUNDS).map(adopt).collect::<Times>(), "");
 }

@@ -25,9 +25,6 @@ mod usage;
 
 use report::Report;
 
-/// What `make dist` writes. The cluster runs it too.
-const SHIPPED: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/dist/singleton");
-
 type Section = fn(&mut Report);
 
 /// `scale` is last, because it leaves the cluster full.

@@ -156,7 +156,7 @@ fn contend(t: &Scenario, client: &Client, waiters: usize) -> (Times, f64) {
 
 impl Cli<'_> {
     fn run(&self, args: &str, token: Option<u64>, input: &str) -> String {
-        let mut command = self.0.command(crate::SHIPPED, args);
+        let mut command = self.0.command(singleton_path(), args);
         command
             .env("KUBECONFIG", &self.1.kubeconfig)
             .envs(token.map(|it| ("SINGLETON_TOKEN", it.to_string())));

@@ -92,7 +92,7 @@ impl Fleet<'_> {
         let together = self.fail_together(&group);
         let peak = status_mib(&operator, "VmHWM:");
         let [status, doctor] = ["status -A", "doctor -A"].map(|verb| {
-            let run = |_| timed(|| assert_ne!(Output::of(t.command(crate::SHIPPED, verb), "").stdout, ""));
+            let run = |_| timed(|| assert_ne!(Output::of(t.command(singleton_path(), verb), "").stdout, ""));
             (0..3).map(run).collect::<Times>()
         });
 

@@ -209,7 +209,7 @@ pub fn measure(report: &mut Report) {
     compare::<zookeeper_client::Client>(report, runtime, zookeeper, "ZooKeeper", "sequential nodes");
 
     let ours = || {
-        let mut command = Command::new(crate::SHIPPED);
+        let mut command = Command::new(singleton_path());
         command.args(["lock", "ours", "--store", &etcd.url(), "--"]);
         command
     };

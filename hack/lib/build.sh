@@ -18,6 +18,11 @@ elif [ -n "${FEATURES:-}" ]; then
   CARGO_FLAGS+=(--features "$FEATURES")
 fi
 
+# Link-time optimisation is too slow for every test program, so those that test the shipped binary are debug builds.
+TEST_FLAGS=("${CARGO_FLAGS[@]}")
+# shellcheck disable=SC2034 # read by the caller
+[ "$PROFILE" != dist ] || TEST_FLAGS=(--locked --all-features)
+
 declare -A BUILT
 
 build() { # CARGO-ARGUMENT...: builds, and puts each executable's path in BUILT, by its target's name

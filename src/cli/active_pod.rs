@@ -23,6 +23,7 @@ use crate::lease::Record;
 use crate::store::kubernetes::record_of;
 
 #[derive(clap::Args)]
+#[group(skip)]
 pub struct Args {
     /// The SingletonWorkload
     #[arg(value_name = "NAME", value_parser = words::workload)]

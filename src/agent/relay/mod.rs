@@ -34,6 +34,7 @@ const BIND_PAUSE: Duration = Duration::from_secs(1);
 pub struct Relay {
     listeners: Listeners,
     connections: JoinSet<()>,
+    limit: usize,
     lease: LeaseHandle,
     handoff: Duration,
     refused: Counter,
@@ -49,6 +50,7 @@ impl Relay {
         Self {
             listeners,
             connections: JoinSet::new(),
+            limit: MAX_CONNECTIONS,
             lease: lease.clone(),
             handoff,
             refused: refused.clone(),
@@ -78,7 +80,7 @@ impl Relay {
                 Some((port, client)) = arrivals.next() => {
                     // Until it ends well, dropping a connection resets it, which leaves nothing on the port.
                     let _ = client.set_zero_linger();
-                    if self.connections.len() < MAX_CONNECTIONS {
+                    if self.connections.len() < self.limit {
                         let (lease, refused) = (self.lease.clone(), self.refused.clone());
                         self.connections.spawn(connection::pass_on(client, port, lease, self.handoff, refused));
                     } else {

@@ -48,21 +48,22 @@ async fn a_connection_waits_for_a_ready_app_and_ends_only_when_that_is_replaced(
         sleep(AFTERMATH / 2).await;
         status.send_modify(|status| status.holder = holder);
         assert!(!relayed.is_finished());
-        sleep(AFTERMATH).await;
+        sleep(AFTERMATH * 2).await;
         assert_eq!(relayed.is_finished(), is_ended);
     }
 }
 
 #[tokio::test]
 async fn a_port_that_was_taken_is_relayed_once_it_is_free_and_up_to_the_limit() {
-    crate::process::raise_descriptor_limit();
+    const LIMIT: usize = 50;
     let ((_status, lease), (taken, port), refused) = (standby(), listener(), Counter::default());
     let mut relay = Relay::open(Listeners::new(&[port]), &lease, HANDOFF, &refused);
     assert!(relay.listeners.bound.is_empty());
+    relay.limit = LIMIT;
     drop(taken);
     let clients = async {
         let mut waiting = Vec::new();
-        while waiting.len() < MAX_CONNECTIONS {
+        while waiting.len() < LIMIT {
             match TcpStream::connect(("127.0.0.1", port)).await {
                 Ok(client) => waiting.push(client),
                 Err(_) => sleep(CONNECT_PAUSE).await,

@@ -150,13 +150,14 @@ fn a_service_may_reach_standbys_only_on_ports_where_something_answers() {
     }
     let in_label_mode =
         |service| diagnose(json!({"workload": {"spec": {"mode": "Label"}}, "service": service}));
-    assert_eq!(in_label_mode(json!({})), "Warning TrafficToStandbys");
+    // These pods still have Gate's agent.
+    assert_eq!(in_label_mode(json!({})), "Warning OutdatedPods, Warning TrafficToStandbys");
     for service in [
         json!({"selector": {"singleton.rs/role": "active"}}),
         json!({"selector": null}),
         json!({"clusterIP": "None"}),
     ] {
-        assert_eq!(in_label_mode(service), "");
+        assert_eq!(in_label_mode(service), "Warning OutdatedPods");
     }
 }
 

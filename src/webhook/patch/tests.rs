@@ -186,6 +186,7 @@ fn gate_takes_over_probes_and_hooks_and_notify_leaves_them() {
         "liveness": {"tcpSocket": {"port": 8080}, "timeoutSeconds": 30},
         "postStart": script,
         "preStop": {"sleep": {"seconds": 5}},
+        "followsAdvice": true,
     });
     assert_eq!(json!(gate(&injected)), expected);
     let fields = ["startupProbe", "readinessProbe", "livenessProbe", "lifecycle"];

@@ -24,7 +24,7 @@ fn bytes_are_kept_exactly_and_a_refused_write_changes_nothing() {
     run("singleton state get doc | cmp - b && singleton state get doc --previous | cmp - a");
 
     // The flags of `lock` reach the `state` inside it.
-    let built = env!("CARGO_BIN_EXE_singleton");
+    let built = singleton_path();
     t.singleton(&format!("lock doc -- {built} state restore")).success();
     run("singleton state get doc | cmp - a");
     let details: Value = serde_json::from_str(&run("singleton state get doc -o json")).unwrap();
@@ -39,7 +39,7 @@ fn only_the_active_pod_writes_and_its_rights_end_at_its_own_state() {
     let standby = t.standbys("keeper").remove(0);
     // As `kubectl exec` would, but it also works in a pod that is cut off.
     let exec = |pod: &str, args: &str, input: &str| {
-        let mut command = t.command(env!("CARGO_BIN_EXE_singleton"), args);
+        let mut command = t.command(singleton_path(), args);
         command.env("SINGLETON_API", "http://127.0.0.1:9748").env("SINGLETON_NAME", "keeper");
         t.pod(pod).init().on_its_network(|| Output::of(command, input))
     };

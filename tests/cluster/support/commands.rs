@@ -4,6 +4,7 @@
 
 use std::io::Write;
 use std::process::{Command, Stdio};
+use std::sync::LazyLock;
 
 use super::Scenario;
 
@@ -50,6 +51,12 @@ impl Output {
             "expected a failure with {message:?}: {self:#?}"
         );
     }
+}
+
+/// The binary under test, which the cluster runs too.
+pub fn singleton_path() -> &'static str {
+    static PATH: LazyLock<Option<String>> = LazyLock::new(|| std::env::var("SINGLETON_TEST_BINARY").ok());
+    PATH.as_deref().unwrap_or(env!("CARGO_BIN_EXE_singleton"))
 }
 
 pub(super) fn words(line: &str) -> Vec<String> {
@@ -103,7 +110,7 @@ impl Scenario {
 
     /// Our command line in the test's namespace, to spawn or to give input to.
     pub fn singleton_command(&self, args: &str) -> Command {
-        self.command(env!("CARGO_BIN_EXE_singleton"), &format!("-n {} {args}", self.namespace))
+        self.command(singleton_path(), &format!("-n {} {args}", self.namespace))
     }
 
     pub fn singleton(&self, args: &str) -> Output {

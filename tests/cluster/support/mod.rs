@@ -26,7 +26,7 @@ mod workloads;
 pub use app::App;
 pub use audit::Request;
 pub use clients::{Clients, Outcome};
-pub use commands::Output;
+pub use commands::{Output, singleton_path};
 pub use faults::{Direction, Target};
 pub use journal::{Entry, Journal, Term, now};
 pub use nix::sys::signal::Signal;

@@ -53,7 +53,7 @@ impl Scenario {
         json_patch::merge(&mut config["users"][0]["user"], &credentials);
         fs::write(user.file("kubeconfig"), config.to_string()).unwrap();
         for name in ["singleton", "kubectl-singleton", "kubectl_complete-singleton"] {
-            symlink(env!("CARGO_BIN_EXE_singleton"), user.file(name)).unwrap();
+            symlink(super::singleton_path(), user.file(name)).unwrap();
         }
         user
     }

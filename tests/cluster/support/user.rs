@@ -41,10 +41,11 @@ impl Scenario {
 impl User<'_> {
     /// A shell script in the test's directory, with our command line and the examples on its path.
     pub fn command(&self, script: &str) -> Command {
-        let built = Path::new(env!("CARGO_BIN_EXE_singleton")).parent().unwrap().display();
+        let built = Path::new(super::singleton_path()).parent().unwrap().display();
+        let examples = Path::new(env!("CARGO_BIN_EXE_singleton")).with_file_name("examples");
         let mut command = self.scenario.command("sh", "-c");
         command.arg(script).current_dir(&self.scenario.directory).env("KUBECONFIG", &self.kubeconfig);
-        command.env("PATH", format!("{built}:{built}/examples:{}", std::env::var("PATH").unwrap()));
+        command.env("PATH", format!("{built}:{}:{}", examples.display(), std::env::var("PATH").unwrap()));
         command.env_remove("SINGLETON_STORE");
         command
     }

@@ -70,8 +70,7 @@ fn a_handoff_gets_its_cause_and_one_warning_if_it_was_unplanned() {
             steps = bench.after(2);
         }
         change(&mut bench);
-        steps.extend(bench.after(20));
-        steps.extend(bench.after(200));
+        [20, 90, 200].into_iter().for_each(|seconds| steps.extend(bench.after(seconds)));
         let handoff = &bench.status().handoffs[0];
         assert_eq!((handoff.cause.as_deref(), handoff.unplanned), (cause, is_unplanned));
         assert_eq!(failovers(steps), usize::from(is_unplanned), "{cause:?}");

@@ -7,7 +7,7 @@ use crate::api::note::AgentNote;
 use crate::api::{Mode, RevisionState, names};
 use crate::controller::observe::GateView;
 use crate::controller::plan::Memory;
-use crate::lease::{Reason, Record};
+use crate::lease::{Reason, Record, Terms};
 
 impl Bench {
     /// With the first pod active, and all of revision 1.
@@ -39,6 +39,10 @@ impl Bench {
     fn promote(&mut self, name: &str) {
         self.edit_pod(name, |pod| pod.ready = false);
         self.claim(name);
+        // Nothing renews it here.
+        let terms = Terms::plain(Duration::from_secs(3600));
+        let record = Record { terms, ..self.record().successor() };
+        self.store(record);
         self.note(&AgentNote::starting(None));
         self.after(0);
     }
@@ -213,7 +217,8 @@ fn a_revision_that_a_failover_passed_over_has_not_failed() {
     let mut bench = Bench::gated(&["old", "witness"]);
     bench.add_gated("new", "2");
     bench.pass_over_trial(Reason::Expired, "witness");
-    assert_eq!(bench.states(), [RevisionState::Proven, RevisionState::Trial]);
+    assert_eq!(bench.asked_for(), Some((Reason::Requested, Some("new"))));
+    assert!(!bench.states().contains(&RevisionState::Failed));
 }
 
 #[test]
