@@ -197,7 +197,7 @@ fn gate_takes_over_probes_and_hooks_and_notify_leaves_them() {
         {"preStop": {"exec": {"command": ["/.singleton/singleton", "pre-stop"]}}, "stopSignal": "SIGINT"},
     ]);
     assert_eq!(json!(fields.map(|field| &app(&injected)[field])), left);
-    assert_eq!(fields.map(|field| app(&gated(json!({}))).get(field).is_some()), [true, false, false, false]);
+    assert_eq!(fields.map(|field| app(&gated(json!({}))).get(field).is_some()), [true, true, false, false]);
 
     let notified = attempt(&pod, json!({"mode": "Notify", "hooks": {"onDemote": ["pause"]}})).unwrap();
     assert_eq!(fields.map(|field| &app(&notified)[field]), fields.map(|field| &app(&pod)[field]));
