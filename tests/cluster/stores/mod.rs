@@ -20,7 +20,7 @@ fn servers() {
 
 /// Our command line, with nothing of this environment but the store.
 fn command(url: &str, args: &str) -> std::process::Command {
-    let mut command = std::process::Command::new(singleton_path());
+    let mut command = std::process::Command::new(crate::support::singleton_path());
     command.args(args.split(' ')).env_clear().env("PATH", "/usr/bin:/bin").env("SINGLETON_STORE", url);
     command
 }
@@ -28,7 +28,7 @@ fn command(url: &str, args: &str) -> std::process::Command {
 /// A script that runs in `directory`, with our command line on its path.
 #[allow(dead_code, reason = "a build may lack the servers")]
 fn shell(url: &str, directory: &std::path::Path, script: &str) -> std::process::Command {
-    let built = std::path::Path::new(singleton_path()).parent().unwrap().display();
+    let built = std::path::Path::new(crate::support::singleton_path()).parent().unwrap().display();
     let mut command = std::process::Command::new("sh");
     command.args(["-c", script]).current_dir(directory).env_clear();
     command
