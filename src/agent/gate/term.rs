@@ -28,6 +28,8 @@ const WITHDRAWAL_WAIT: Duration = Duration::from_secs(6);
 /// A probe's message can differ each time, so it is written to the Lease no more often than this.
 const PROBLEM_PERIOD: Duration = Duration::from_secs(5);
 const FIRST_PROBLEM: Duration = Duration::from_millis(500);
+/// How long the controller gets to see why the app did not start, before a successor replaces the note.
+const REPORT_TIME: Duration = Duration::from_secs(1);
 
 /// What follows a term.
 pub enum Next {
@@ -112,10 +114,8 @@ impl<'a> RunningTerm<'a> {
                     self.begin_termination();
                 }
                 () = &mut kubelets_hook => {}
-                cause = &mut start_up => {
-                    warn!(%cause, "the app did not start");
+                () = &mut start_up => {
                     has_failed = self.terminating_since.get().is_none();
-                    lease.note(AgentNote::starting(Some(without_output(&cause.to_string()))));
                     lease.leave(Reason::Unready);
                 }
                 never = &mut report, if !start_up.is_terminated() => never,
@@ -138,7 +138,7 @@ impl<'a> RunningTerm<'a> {
     }
 
     /// Resolves if the app fails to start. One that is being stopped is not judged any more.
-    async fn start_up(&self) -> ActionError {
+    async fn start_up(&self) {
         let Gate { app, lease, probes, settings, .. } = self.gate;
         let is_on_trial = lease.status.borrow().peers.is_on_trial;
         let start_up = async {
@@ -152,14 +152,17 @@ impl<'a> RunningTerm<'a> {
             let has_been_ready = probes.health().borrow().as_ref().is_some_and(|app| app.has_been_ready);
             (self.is_reused_container && !has_been_ready).then_some(())
         };
-        tokio::select! {
+        let cause = tokio::select! {
             biased;
             _ = lease.reached(Stage::Draining) => std::future::pending().await,
             cause = start_up => cause,
             Some(()) = needs_fresh_container => {
                 ActionError::Failed("it is not ready, and may have met the files of its last run".into())
             }
-        }
+        };
+        warn!(%cause, "the app did not start");
+        lease.note(AgentNote::starting(Some(without_output(&cause.to_string()))));
+        sleep(REPORT_TIME).await;
     }
 
     fn start_timeout(&self) -> Duration {

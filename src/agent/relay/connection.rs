@@ -31,14 +31,21 @@ pub async fn pass_on(
     handoff: Duration,
     refused: Counter,
 ) {
+    // Most connections are through long before there is any need to look at them or to time them.
+    let waiting = async {
+        sleep(CONNECT_PAUSE).await;
+        tokio::select! {
+            true = scrape::is_scrape(&client) => true,
+            () = give_up(&lease, handoff) => false,
+        }
+    };
     let app = tokio::select! {
         biased;
-        true = scrape::is_scrape(&client) => None,
         app = Box::pin(connect(port, &lease)) => Some(app),
-        () = Box::pin(give_up(&lease, handoff)) => {
+        is_scrape = Box::pin(waiting) => if is_scrape { None } else {
             refused.inc();
             return;
-        }
+        },
     };
     let is_scrape = match app {
         None => true,

@@ -2,8 +2,10 @@
 
 use std::io;
 use std::net::{IpAddr, SocketAddr};
+use std::os::fd::AsRawFd;
 
-use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use nix::sys::socket::{MsgFlags, recv};
+use tokio::io::{AsyncReadExt, AsyncWriteExt, Interest};
 use tokio::net::TcpStream;
 
 const HEADER: &str = "x-prometheus-scrape-timeout-seconds";
@@ -14,13 +16,14 @@ const EMPTY_PAGE: &[u8] = b"HTTP/1.1 200 OK\r\nContent-Type: text/plain; version
 
 /// Waits for the client's first bytes, and leaves them unread.
 pub async fn is_scrape(client: &TcpStream) -> bool {
-    // A buffer is needed only once there is something to see.
-    if !matches!(client.peek(&mut [0]).await, Ok(1)) {
-        return false;
-    }
-    let mut opening = vec![0; LONGEST_REQUEST];
-    let (Ok(length), Ok(own)) = (client.peek(&mut opening).await, client.local_addr()) else { return false };
-    asks_for(&opening[..length], own.ip())
+    // The buffer is on the stack, so a connection that waits has none.
+    let peek = || {
+        let mut opening = [0; LONGEST_REQUEST];
+        let length = recv(client.as_raw_fd(), &mut opening, MsgFlags::MSG_PEEK)?;
+        let target = scraped_address(&opening[..length]);
+        Ok(target.is_some() && target == Some(client.local_addr()?.ip().to_canonical()))
+    };
+    client.async_io(Interest::READABLE, peek).await.unwrap_or(false)
 }
 
 pub async fn answer(client: &mut TcpStream) -> io::Result<()> {
@@ -30,17 +33,13 @@ pub async fn answer(client: &mut TcpStream) -> io::Result<()> {
 }
 
 /// A scrape through a Service names that, and is meant for the app.
-fn asks_for(opening: &[u8], own: IpAddr) -> bool {
+fn scraped_address(opening: &[u8]) -> Option<IpAddr> {
     let mut headers = [httparse::EMPTY_HEADER; 64];
     let mut request = httparse::Request::new(&mut headers);
-    if !request.parse(opening).is_ok_and(|status| status.is_complete()) {
-        return false;
-    }
+    request.parse(opening).ok().filter(httparse::Status::is_complete)?;
     let header = |name: &str| request.headers.iter().find(|header| header.name.eq_ignore_ascii_case(name));
-    let host = header("host").and_then(|host| str::from_utf8(host.value).ok()).unwrap_or_default();
-    let address =
-        host.parse().map(|it: SocketAddr| it.ip()).or_else(|_| host.trim_matches(['[', ']']).parse());
-    header(HEADER).is_some() && address == Ok(own.to_canonical())
+    let host = str::from_utf8(header(HEADER).and(header("host"))?.value).ok()?;
+    host.parse().map(|it: SocketAddr| it.ip()).or_else(|_| host.trim_matches(['[', ']']).parse()).ok()
 }
 
 #[cfg(test)]
@@ -49,7 +48,7 @@ mod tests {
     fn only_a_scrape_of_this_pods_own_address_is_one() {
         let mark = "X-Prometheus-Scrape-Timeout-Seconds: 10\r\n";
         for (own, host, mark, is_scrape) in [
-            ("::ffff:10.0.0.1", "10.0.0.1:8080", mark, true),
+            ("10.0.0.1", "10.0.0.1:8080", mark, true),
             ("10.0.0.1", "10.0.0.1", mark, true),
             ("fd00::1", "[fd00::1]:8080", mark, true),
             ("fd00::1", "[fd00::1]", mark, true),
@@ -58,7 +57,11 @@ mod tests {
             ("10.0.0.1", "app.default.svc:8080", mark, false),
         ] {
             let request = format!("GET /metrics HTTP/1.1\r\nHost: {host}\r\n{mark}\r\n");
-            assert_eq!(super::asks_for(request.as_bytes(), own.parse().unwrap()), is_scrape, "{request}");
+            assert_eq!(
+                super::scraped_address(request.as_bytes()) == own.parse().ok(),
+                is_scrape,
+                "{request}"
+            );
         }
     }
 }

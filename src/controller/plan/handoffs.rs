@@ -23,6 +23,8 @@ const LONGEST_START: Duration = Duration::from_secs(90);
 const EVIDENCE_LIFETIME: Duration = Duration::from_secs(120);
 /// An agent that wants a fresh container exits this soon after its claim.
 const RENEWAL_TIME: Duration = Duration::from_secs(3);
+/// How much later than the successor's claim a deletion may be seen.
+const WATCH_LAG_MS: u64 = 1500;
 
 /// What was last seen of the latest terms' holders, by token. Their pods may be gone by the time it is needed.
 #[derive(Debug, Default)]
@@ -34,6 +36,10 @@ struct SeenHolder {
     acquired_at: u64,
     /// Whether its container had run the app before this term.
     was_used: bool,
+    /// When a later term was first seen, in Unix milliseconds.
+    succeeded_at: Option<u64>,
+    /// Whether its pod was being deleted by then. A later deletion, such as our own eviction, is no cause.
+    was_deleted: bool,
     /// What its probe last said, unless the app has been well since.
     problem: Option<String>,
     /// Until its app has been ready: since when none has served, in Unix milliseconds.
@@ -44,9 +50,12 @@ struct SeenHolder {
 
 impl Holders {
     pub fn observe(&mut self, seen: &Snapshot, record: &Record, wall_ms: u64) {
-        for holder in self.0.values_mut() {
-            if let Some(pod) = seen.pods.iter().find(|pod| pod.uid == holder.pod.uid) {
-                holder.pod = pod.view.clone();
+        for (token, holder) in &mut self.0 {
+            let pod = seen.pods.iter().find(|pod| pod.uid == holder.pod.uid);
+            pod.inspect(|pod| holder.pod = pod.view.clone());
+            holder.succeeded_at = holder.succeeded_at.or((record.token > *token).then_some(wall_ms));
+            if holder.succeeded_at.is_none_or(|at| wall_ms <= at + WATCH_LAG_MS) {
+                holder.was_deleted = pod.is_none_or(|pod| pod.terminating());
             }
         }
         let Some(pod) = seen.holder_pod(record) else { return };
@@ -57,6 +66,8 @@ impl Holders {
             pod: pod.view.clone(),
             acquired_at: record.acquired_at,
             was_used: pod.is_used(),
+            succeeded_at: None,
+            was_deleted: pod.terminating(),
             problem: None,
             unserved_since: inherited.or(note.starting.then(|| record.acquired_at.saturating_sub(own_gap))),
             longer_gap_ms: None,
@@ -155,7 +166,7 @@ fn cause(inputs: &Inputs, handoff: &Handoff) -> Option<Cause> {
     let is_node_lost =
         inputs.seen.reachability(node).is_silent() || inputs.seen.node(node) != NodeState::InService;
     let is_deleted =
-        pod.is_none_or(|pod| pod.terminating() || inputs.seen.pods.iter().all(|it| it.uid != pod.uid));
+        holder.map_or_else(|| pod.is_none_or(|pod| pod.terminating()), |holder| holder.was_deleted);
     let is_renewal = |exit: &Exit| {
         let is_prompt =
             began.is_some_and(|began| exit.at.duration_since(began).unsigned_abs() <= RENEWAL_TIME);
@@ -164,7 +175,7 @@ fn cause(inputs: &Inputs, handoff: &Handoff) -> Option<Cause> {
 
     Some(match (handoff.reason.as_str(), exit, disruption) {
         ("Expired", ..) if is_node_lost => Cause::Unplanned(format!("node {} was lost", node?)),
-        ("Terminated", _, Some(disruption)) => {
+        ("Terminated", _, Some(disruption)) if is_deleted || !disruption.is_requested => {
             let cause = format!("the pod was evicted ({})", disruption.message);
             if disruption.is_requested { Cause::Planned(cause) } else { Cause::Unplanned(cause) }
         }

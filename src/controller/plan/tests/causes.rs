@@ -88,6 +88,10 @@ fn a_probes_message_outlasts_the_note_that_carried_it() {
     note(&mut bench, AgentNote { unready: true, ..AgentNote::default() });
     bench.after(0);
     pass_on(&mut bench, Reason::Terminated);
+    bench.after(3);
+    // The pod is replaced for having run the app, before its container has ended.
+    evict(&mut bench, true);
+    bench.after(0);
     exit(&mut bench, 0, 0);
     bench.after(0);
     assert!(bench.status().handoffs[0].cause.as_ref().unwrap().ends_with("the liveness probe failed: 500"));
