@@ -10,6 +10,10 @@ fn has_old_agent(pod: &Pod) -> bool {
     pod.json["spec"]["initContainers"].to_string().contains(OLD_IMAGE)
 }
 
+fn parse(json: &str) -> Value {
+    serde_json::from_str(json).unwrap()
+}
+
 /// Leaves nothing of this build on the cluster, not even its election's record.
 fn install_old_release(t: &Scenario, old: &Path) {
     t.reinstall_operator_at_the_end();
@@ -92,13 +96,13 @@ fn an_upgrade_moves_nothing_and_old_and_new_agents_work_together() {
     }
     run_old("once payout -- echo paid", "");
     let records = ["state get gate -o json", "state get gate --previous -o json", "runs payout -o json"];
-    let written = records.map(|args| objects(&run_old(args, "")));
+    let written = records.map(|args| parse(&run_old(args, "")));
     let mut old_holder = old_cli("lock deploy -- sh -c 'echo $SINGLETON_TOKEN; exec cat'");
     old_holder.stdin(std::process::Stdio::piped()).stdout(std::process::Stdio::piped());
     let mut old_holder = Background(old_holder.spawn().unwrap());
 
     assert_moves_nothing(&t, &apps, || t.install_operator(&new_image, CHART, ""));
-    assert_eq!(records.map(|args| objects(&t.singleton(args).success())), written);
+    assert_eq!(records.map(|args| parse(&t.singleton(args).success())), written);
     assert_eq!(t.singleton("once payout -- echo twice").success(), "paid\n");
     assert_eq!(t.singleton("lock deploy --wait 1s -- true").code, Some(75));
     drop(old_holder.0.stdin.take());
@@ -148,7 +152,7 @@ fn an_upgrade_moves_nothing_and_old_and_new_agents_work_together() {
         t.scale_operator(2);
         assert_eq!(t.operator_image(), OLD_IMAGE);
     });
-    assert_eq!(records.map(|args| objects(&run_old(args, ""))), written);
+    assert_eq!(records.map(|args| parse(&run_old(args, ""))), written);
     for app in agents {
         hand_off(&t, app, false);
     }
