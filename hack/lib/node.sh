@@ -86,7 +86,7 @@ node_boot() {
 }
 
 node_init() { # PID 1 of a node
-  local node=$1 path
+  local node=$1 path gates=""
   hostname "$node"
   mkdir -p /var/lib/{kubelet,cni}
   for path in /run /var/log /var/lib/cni; do mount -t tmpfs tmpfs "$path"; done
@@ -103,7 +103,8 @@ node_init() { # PID 1 of a node
   await ctr version
   keep_running kubelet --config "$DIR/$node/kubelet.yaml" --kubeconfig "$DIR/$node/node.conf" \
     --node-ip "$(node_addresses "${node#n}")" &
-  keep_running kube-proxy --kubeconfig "$KUBECONFIG" --proxy-mode nftables --oom-score-adj 0 \
+  [[ $KUBERNETES_VERSION != 1.30.* ]] || gates=NFTablesProxyMode=true
+  keep_running kube-proxy --kubeconfig "$KUBECONFIG" --proxy-mode nftables --feature-gates "$gates" --oom-score-adj 0 \
     --conntrack-max-per-core 0 --conntrack-tcp-timeout-established 0 --conntrack-tcp-timeout-close-wait 0 \
     --cluster-cidr "$(dual 10.244.0.0/16 fd00:244::/32)" &
   wait

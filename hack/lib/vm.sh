@@ -46,7 +46,7 @@ INIT
   (cd "$root" && find . | cpio -o -H newc --quiet) >"$1/initrd.img"
 }
 
-# ACCEL=kvm is far quicker than the emulated processor, where the host has it.
+# The processor is emulated, so this works inside another virtual machine too.
 run_in_vm() { # SCRIPT
   local version work status=0
   unpack_kernel
@@ -54,7 +54,7 @@ run_in_vm() { # SCRIPT
   work=$(mktemp -d)
   pack_initrd "$work" "$version" "$1"
   mkfs.ext4 -q "$work/disk" 16G >/dev/null
-  timeout 1h qemu-system-x86_64 -accel "${ACCEL:-tcg,thread=multi}" -cpu Nehalem -smp 2 -m 8G -nodefaults -display none \
+  timeout --foreground 1h qemu-system-x86_64 -accel tcg,thread=multi -cpu Nehalem -smp 2 -m 8G -nodefaults -display none \
     -serial stdio -no-reboot -kernel "$KERNEL/boot/vmlinuz-$version" -initrd "$work/initrd.img" \
     -append "console=ttyS0 quiet loglevel=1 panic=-1 mitigations=off" \
     -drive "file=$work/disk,format=raw,if=virtio,cache=unsafe" \
