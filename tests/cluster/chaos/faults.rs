@@ -40,7 +40,7 @@ const fn costly(weight: usize, family: Family, name: &'static str, action: Actio
 
 /// With more pods than this starting or stopping, costly faults are skipped. On a slow host they would
 /// otherwise outpace the kubelets, until no pod is left to take over.
-const BACKLOG: usize = 2;
+const BACKLOG: usize = 4;
 
 const CLUSTER_FAULTS: &[Kind] = &[
     kind(2, Family::Crash, "node loses power", |lane| {
@@ -74,8 +74,9 @@ const CLUSTER_FAULTS: &[Kind] = &[
 ];
 
 const WORKLOAD_FAULTS: &[Kind] = &[
-    kind(14, Family::Planned, "up to six handoffs", |lane| {
-        ((0..6).map_while(|_| lane.hand_off()).count() > 0).then_some(())
+    // Gate replaces the pod that has handed off.
+    costly(4, Family::Planned, "up to two handoffs", |lane| {
+        ((0..2).map_while(|_| lane.hand_off()).count() > 0).then_some(())
     }),
     costly(2, Family::Planned, "holder deleted", |lane| lane.delete(&lane.holder()?.object(), Value::Null)),
     costly(1, Family::Planned, "standby deleted", |lane| {
@@ -86,7 +87,7 @@ const WORKLOAD_FAULTS: &[Kind] = &[
         let template = json!({"metadata": {"annotations": {"test/revision": lane.rng.u32(..).to_string()}}});
         lane.patch(&lane.app?.owner_name(), json!({"spec": {"template": template}}))
     }),
-    costly(1, Family::Crash, "bad release", |lane| {
+    costly(3, Family::Crash, "bad release", |lane| {
         // Only Gate tries a revision, and a StatefulSet does not replace a broken pod by itself.
         let is_tried = |app: &&App| {
             app.workload_manifest()["spec"]["mode"] == "Gate" && app.owner_name().starts_with("deployment")
@@ -157,9 +158,8 @@ impl<'a> Lane<'a> {
                 self.rng.shuffle(&mut deck);
             }
             let (kind, began) = (deck.pop().unwrap(), now());
-            if kind.costly
-                && self.t.pods().iter().filter(|pod| !pod.ready || pod.terminating).count() > BACKLOG
-            {
+            let is_in_flux = |pod: &&Pod| pod.terminating || pod.json["status"]["phase"] == "Pending";
+            if kind.costly && self.t.pods().iter().filter(is_in_flux).count() > BACKLOG {
                 continue;
             }
             if (kind.action)(self).is_some() {
