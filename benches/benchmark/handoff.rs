@@ -7,8 +7,8 @@ use crate::client_go::{self, Electors, Settings};
 use crate::report::{Report, Times};
 use crate::support::*;
 
-const ROUNDS: usize = 11;
-const SLOW_ROUNDS: usize = 7;
+const ROUNDS: usize = 9;
+const SLOW_ROUNDS: usize = 5;
 /// Lets the kubelets and controllers finish with one round before the next.
 const REST: Duration = Duration::from_millis(400);
 

@@ -34,11 +34,11 @@ const SECTIONS: &[(&str, Section)] = &[
     ("adoption", adoption::measure),
     ("relay", relay::measure),
     ("traffic", traffic::measure),
-    ("node-loss", node_loss::measure),
     ("primitives", primitives::measure),
-    ("busy", busy::measure),
     #[cfg(all(feature = "redis", feature = "postgres", feature = "etcd", feature = "zookeeper"))]
     ("stores", stores::measure),
+    ("node-loss", node_loss::measure),
+    ("busy", busy::measure),
     ("scale", scale::measure),
 ];
 

@@ -6,7 +6,7 @@ use crate::handoff::client_go_gaps;
 use crate::report::{Report, Times};
 use crate::support::*;
 
-const POWER_CUTS: usize = 3;
+const POWER_CUTS: usize = 2;
 
 pub fn measure(report: &mut Report) {
     let t = &Scenario::exclusive();

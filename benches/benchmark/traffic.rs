@@ -7,7 +7,7 @@ use std::time::Duration;
 use crate::report::{Report, Times};
 use crate::support::*;
 
-const ROUNDS: usize = 7;
+const ROUNDS: usize = 5;
 /// Longer than kube-proxy's rate limit, so that a round does not wait for the one before it.
 const REST: Duration = Duration::from_millis(2100);
 const REQUEST_PAUSE: Duration = Duration::from_millis(2);
