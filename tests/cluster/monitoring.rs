@@ -131,6 +131,7 @@ fn every_panel_of_the_dashboard_shows_what_happened() {
         .wait("singleton_workload_active{namespace='$namespace', workload='web'} offset $__rate_interval");
 
     // A holder that cannot renew, and a workload whose Lease the API server refuses.
+    t.keep_pods("web");
     let holder = t.pod(&first.pod);
     t.cut_api(&holder);
     t.kubectl("create quota leases --hard count/leases.coordination.k8s.io=2");

@@ -24,6 +24,7 @@ fn a_cut_off_app_that_ignores_sigterm_and_forks_is_dead_before_its_successor_sta
     let t = Scenario::shared();
     let app = App::gate("stubborn").args("--ignore-term --fork").busybox().grace(1);
     let a = t.start(&app);
+    t.keep_pods("stubborn");
     t.wait_witnesses(&app, 1);
     let pod = t.pod(&a.pod);
     t.cut(&pod);
@@ -39,6 +40,7 @@ fn a_cut_off_app_that_ignores_sigterm_and_forks_is_dead_before_its_successor_sta
 fn the_kernel_kills_the_app_of_a_stopped_agent() {
     let t = Scenario::shared();
     let a = t.start(&plain_lease(App::gate("hung").args("--fork"), "4s"));
+    t.keep_pods("hung");
     let pod = t.pod(&a.pod);
     let agents = pod.processes().into_iter().filter(|process| process.command.starts_with("/.singleton"));
     assert_eq!(agents.inspect(|agent| t.pause(agent)).count(), 2);
@@ -58,6 +60,7 @@ fn a_frozen_app_never_acts_again() {
     let apps =
         WRAPPERS.map(|(name, wrapper)| plain_lease(App::gate(name).under(wrapper).args("--fork"), "6s"));
     let terms = t.start_all(&apps);
+    apps.iter().for_each(|app| t.keep_pods(&app.name));
     terms.iter().for_each(|term| t.freeze(&t.pod(&term.pod)));
     let successors = terms.each_ref().map(|term| t.wait_successor(term));
     t.restore();
@@ -132,10 +135,11 @@ fn on_an_overloaded_node_an_app_without_a_cpu_request_never_acts_beside_its_succ
     let neighbour = neighbour.container(json!({"resources": {"requests": {"cpu": "1"}}}));
     t.create("pod", &neighbour.pod_manifest(&t, "greedy"));
     wait_for("the load", || t.journal("greedy").current());
-    t.cut(&t.pod(&a.pod));
+    let pod = t.pod(&a.pod);
+    t.cut(&pod);
     let b = t.wait_successor(&a);
     t.force_delete("pod/greedy");
-    wait_for("the old app to be gone", || !t.pod(&a.pod).runs("/test-app"));
+    wait_for("the old app to be gone", || !pod.runs("/test-app"));
     assert!(t.journal("meek").latest(&a).end < b.start);
 }
 

@@ -53,6 +53,7 @@ fn every_signal_arrives_and_the_exit_code_is_the_apps() {
     let t = Scenario::shared();
     let app = App::gate("signals").replicas(3);
     let a = t.start(&app);
+    t.keep_pods("signals");
     for (sent, signal) in
         [Signal::SIGHUP, Signal::SIGHUP, Signal::SIGUSR1, Signal::SIGTERM].into_iter().enumerate()
     {
@@ -152,6 +153,7 @@ fn a_failed_post_start_hook_ends_the_container_and_passes_the_role_on() {
     let check = r#"until grep -q "$SINGLETON_TOKEN start" "$TEST_JOURNAL"; do sleep 0.1; done; echo hunter2; /test-app check live"#;
     let hook = json!({"lifecycle": {"postStart": {"exec": {"command": ["sh", "-c", check]}}}});
     let a = t.start(&App::gate("hooked").busybox().container(hook));
+    t.keep_pods("hooked");
     let standby = t.standbys("hooked").remove(0).name;
     t.set_live(&standby, false);
     t.ask_handoff("hooked", "next");

@@ -79,9 +79,9 @@ fn a_holder_steps_down_for_a_handoff_unreadiness_suspension_and_deletion() {
     t.kubectl("delete sw/a --cascade=foreground --timeout=60s");
     assert!(t.journal("a").entries.iter().any(|entry| entry.token == d.token && entry.event == "stop"));
     wait_for("the labels to go", || t.pods().iter().all(|pod| pod.role.is_empty()));
+    assert!(t.pods().iter().all(|pod| pod.restarts == 0));
     t.create("sw", &app.workload_manifest());
     t.wait_successor(&d);
-    assert!(t.pods().iter().all(|pod| pod.restarts == 0));
     t.delete(&format!("namespace/{}", t.namespace));
     t.wait_gone(&format!("namespace/{}", t.namespace));
 }

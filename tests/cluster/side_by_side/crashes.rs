@@ -21,7 +21,8 @@ fn recovers_no_later(harm: &str, cause: &str, replicas: &[u32], t: &Scenario) ->
             let mut stream = t.on_node("n1", || TcpStream::connect(address)).unwrap();
             write!(stream, "GET /{harm} HTTP/1.0\r\n\r\n").unwrap();
         }
-        victims.iter().for_each(|pod| wait_for("a restart", || t.pod(&pod.name).restarts == 1));
+        let has_ended = |pod: &Pod| t.try_pod(&pod.name).is_none_or(|pod| pod.restarts == 1);
+        wait_for("each to be restarted or replaced", || victims.iter().all(has_ended));
     });
     assert!(outcomes[1..].iter().all(|guarded| guarded.pause < outcomes[0].pause + POLLING), "{outcomes:#?}");
     lineup.assert_explained(cause, &outcomes);

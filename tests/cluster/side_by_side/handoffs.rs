@@ -6,6 +6,7 @@ use std::net::{IpAddr, TcpStream};
 use super::{Lineup, python, server};
 use crate::support::*;
 
+/// Such a test runs alone: on a busy machine kube-proxy takes longer than a handoff waits for it.
 #[track_caller]
 fn assert_none_failed(outcomes: &[Outcome]) {
     assert!(outcomes[1..].iter().all(|guarded| guarded.failed == 0), "{outcomes:#?}");
@@ -13,7 +14,6 @@ fn assert_none_failed(outcomes: &[Outcome]) {
 
 #[test]
 fn a_rollout_a_deletion_and_a_handoff_of_a_slow_server_fail_no_request() {
-    // On a busy machine kube-proxy takes longer than a handoff waits for it.
     let t = Scenario::alone();
     let lineup = Lineup::start(&t, |name| python(name, 4), &[1, 2]);
     let outcomes = lineup.under_traffic("a rollout", || {
@@ -41,7 +41,7 @@ fn a_rollout_a_deletion_and_a_handoff_of_a_slow_server_fail_no_request() {
 
 #[test]
 fn a_drain_fails_no_request_and_the_role_avoids_cordoned_nodes() {
-    let t = Scenario::exclusive();
+    let t = Scenario::alone();
     let lineup = Lineup::start(&t, |name| python(name, 2).spread(), &[3]);
     let [next, other] = &t.status("guarded-3")["line"].as_array().unwrap().clone()[..] else {
         panic!("no line")

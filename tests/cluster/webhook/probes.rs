@@ -92,6 +92,7 @@ fn a_failed_liveness_or_startup_probe_restarts_only_the_active_container() {
         App::gate("stuck").replicas(1).busybox().container(json!({"startupProbe": probe(json!(["false"]))}));
     t.deploy(&stuck);
     let first = t.start(&live);
+    t.keep_pods("live");
     let standby = t.standbys("live").remove(0);
     t.set_live(&standby.name, false);
     t.assert_undisturbed(&first, secs(4));
