@@ -3,8 +3,9 @@
 use std::path::PathBuf;
 use std::sync::{Condvar, LazyLock, Mutex, MutexGuard, PoisonError};
 
-/// With more tests at once, two cores keep requests waiting for so long that short leases are lost.
-const SHARED_PLACES: usize = 3;
+/// With more tests at once, two cores keep requests waiting for so long that short leases are lost. While
+/// another cluster is in use, there is one place less.
+const SHARED_PLACES: usize = 4;
 
 pub struct Cluster {
     pub name: String,
@@ -87,7 +88,8 @@ impl Place {
                 Need::Alone => usage.taken == [0; 9],
                 Need::Ipv6 => usage.taken == [0; 9] && CLUSTERS[index].ipv6,
             };
-            let has_room = |index: usize| usage.taken[index] + need.places() <= SHARED_PLACES;
+            let withheld = sharing * usize::from(usage.taken[1..] != [0; 8]);
+            let has_room = |index: usize| usage.taken[index] + need.places() + withheld <= SHARED_PLACES;
             if let Some(index) = (0..CLUSTERS.len()).rev().find(|&index| suits(index) && has_room(index)) {
                 usage.taken[index] += need.places();
                 usage.waiting_to_share -= sharing;
