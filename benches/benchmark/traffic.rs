@@ -77,7 +77,7 @@ pub fn measure(report: &mut Report) {
     let t = &Scenario::exclusive();
     let active = json!({"app": "label", "singleton.rs/role": "active"});
     let routes = [
-        Route::start(t, "slice", json!({"service": "slice", "forwardPorts": []}), Value::Null),
+        Route::start(t, "slice", json!({"service": "slice"}), Value::Null),
         Route::start(t, "label", json!({"forwardPorts": []}), active),
         Route::start(t, "relay", json!({}), json!({"app": "relay"})),
     ];

@@ -11,7 +11,7 @@ use k8s_openapi::api::discovery::v1::{Endpoint, EndpointConditions, EndpointPort
 use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 use kube::ResourceExt;
 
-use super::{FollowUp, Inputs, RECHECK, Write};
+use super::{FollowUp, Inputs, RECHECK, Write, line};
 use crate::api::conditions::{Finding, Reason};
 use crate::api::note::AgentNote;
 use crate::controller::observe::{FAMILIES, ManagedPod, PodView, Route, ServiceView};
@@ -102,8 +102,8 @@ fn route(
     let is_routed = |pod: &ManagedPod| {
         routed().any(|it| it.target_ref.as_ref().is_some_and(|it| it.uid.as_ref() == Some(&pod.uid)))
     };
-    let stand_in =
-        stand_ins(inputs, record).filter(|_| !service.publishes_unready).max_by_key(|pod| is_routed(pod));
+    let stand_ins = stand_ins(inputs, record).filter(|_| !service.publishes_unready);
+    let stand_in = stand_ins.max_by_key(|pod| (!pod.terminating(), is_routed(pod)));
     let holder = stand_in.or(inputs.holder_pod(record));
     let (mut ports, mut missing_port) = (Vec::new(), None);
     for port in &service.ports {
@@ -147,7 +147,7 @@ fn route(
 fn stand_ins<'a>(inputs: &Inputs<'a>, record: &Record) -> impl Iterator<Item = &'a ManagedPod> {
     let holder = inputs.holder_pod(record);
     let is_awaited =
-        holder.map_or(!record.line.is_empty(), |pod| !pod.ready || AgentNote::of(record).starting);
+        holder.map_or(!line::is_closed(inputs), |pod| !pod.ready || AgentNote::of(record).starting);
     let others =
         inputs.seen.pods.iter().filter(move |pod| is_awaited && holder.is_none_or(|it| it.uid != pod.uid));
     others.filter(|pod| pod.selected && pod.relays() && pod.ready && pod.may_run() && !inputs.is_silent(pod))

@@ -12,8 +12,9 @@ use crate::api::advice::{Advice, Termination};
 use crate::controller::observe::{Life, ManagedPod};
 use crate::lease::{MAX_LINE, Reason, Record, StepDown};
 
-/// From a pod's turning unready until kube-proxy has stopped using it.
-const ROUTING_LAG: Duration = Duration::from_millis(1500);
+/// From a pod's turning unready until kube-proxy has stopped using it. While other Services change, kube-proxy
+/// holds the change back for a second, and then takes time of its own.
+const ROUTING_LAG: Duration = Duration::from_millis(2500);
 /// After this the handoff goes on, although the successor's kubelet has not reported it unready.
 const LONGEST_WITHDRAWAL: Duration = Duration::from_secs(5);
 /// How long after a deletion it may take for the replacement to be created and given a node.

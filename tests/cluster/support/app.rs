@@ -185,6 +185,16 @@ impl App {
         self
     }
 
+    /// Has the controller route the Service of its name, through `spec.service`.
+    pub fn routed(self) -> Self {
+        let name = self.name.clone();
+        self.spec(json!({"service": name}))
+    }
+
+    pub fn is_routed(&self) -> bool {
+        self.workload_spec["service"] == self.name
+    }
+
     /// Such as `deployment/NAME`.
     pub fn owner_name(&self) -> String {
         format!("{}/{}", self.kind.to_lowercase(), self.name)

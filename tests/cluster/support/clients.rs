@@ -39,7 +39,8 @@ pub struct Outcome {
 impl Scenario {
     /// Creates a Service of the app's name, from port 80 to its port `http`.
     pub fn expose(&self, app: &App) {
-        let spec = json!({"selector": {"app": app.name}, "ports": [{"port": 80, "targetPort": "http"}]});
+        let selector = (!app.is_routed()).then(|| json!({"app": app.name}));
+        let spec = json!({"selector": selector, "ports": [{"port": 80, "targetPort": "http"}]});
         self.create("service", &json!({"metadata": {"name": app.name}, "spec": spec}));
     }
 }

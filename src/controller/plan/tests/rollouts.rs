@@ -11,7 +11,7 @@ use crate::lease::{Reason, Record, Terms};
 
 impl Bench {
     /// With the first pod active, and all of revision 1.
-    fn gated(pods: &[&str]) -> Self {
+    pub(super) fn gated(pods: &[&str]) -> Self {
         let mut bench = Self { world: World::new(Mode::Gate, &[]), memory: Memory::default() };
         pods.iter().for_each(|pod| bench.add_gated(pod, "1"));
         bench.promote(pods[0]);
@@ -19,7 +19,7 @@ impl Bench {
         bench
     }
 
-    fn add_gated(&mut self, name: &str, revision: &str) {
+    pub(super) fn add_gated(&mut self, name: &str, revision: &str) {
         self.now += Duration::from_secs(1);
         self.add_pod(name);
         let start_timeout = Duration::from_secs(60);
@@ -36,7 +36,7 @@ impl Bench {
         self.store(record);
     }
 
-    fn promote(&mut self, name: &str) {
+    pub(super) fn promote(&mut self, name: &str) {
         self.edit_pod(name, |pod| pod.ready = false);
         self.claim(name);
         // Nothing renews it here.
@@ -47,7 +47,7 @@ impl Bench {
         self.after(0);
     }
 
-    fn become_ready(&mut self, name: &str) {
+    pub(super) fn become_ready(&mut self, name: &str) {
         self.edit_pod(name, |pod| pod.ready = true);
         self.note(&AgentNote::default());
         self.after(0);
@@ -152,7 +152,7 @@ fn where_no_trial_is_possible_every_standby_is_ready() {
 
 #[test]
 fn a_successor_leaves_its_services_before_the_holder_is_asked_to_stop() {
-    for (reports_unready, wait) in [(true, 2), (false, 5)] {
+    for (reports_unready, wait) in [(true, 3), (false, 5)] {
         let mut bench = Bench::gated(&["a", "b"]);
         bench.annotate(names::HANDOFF, names::NEXT);
         bench.after(0);

@@ -51,6 +51,34 @@ fn a_handoff_is_one_write_for_each_family() {
 }
 
 #[test]
+fn a_deleted_lone_pod_holds_connections_until_its_replacement_is_ready() {
+    let mut bench = Bench::gated(&["a"]);
+    serve(&mut bench, json!({"ipFamilies": ["IPv4"], "ports": [{"port": 80}]}));
+    let routed = |bench: &Bench| {
+        let endpoint = bench.seen.slices[0].as_ref()?.route.endpoints.first()?;
+        endpoint.conditions.as_ref()?.ready.filter(|ready| *ready)?;
+        endpoint.target_ref.as_ref()?.name.clone()
+    };
+    bench.terminate("a");
+    bench.after(3);
+    let released = bench.record().released(Reason::Terminated, 0);
+    bench.store(released);
+    bench.after(1);
+    assert_eq!(routed(&bench).as_deref(), Some("a"));
+    bench.add_gated("b", "1");
+    bench.promote("b");
+    assert_eq!(routed(&bench).as_deref(), Some("a"));
+
+    // The deleted pod's grace period may end first.
+    bench.add_gated("c", "1");
+    bench.edit_pod("c", |pod| pod.ready = true);
+    bench.after(0);
+    assert_eq!(routed(&bench).as_deref(), Some("c"));
+    bench.become_ready("b");
+    assert_eq!(routed(&bench).as_deref(), Some("b"));
+}
+
+#[test]
 fn a_service_that_cannot_be_routed_is_reported_and_loses_our_slices() {
     for (spec, reason, slices) in [
         (json!({"ipFamilies": ["IPv4"], "ports": [{"port": 80, "targetPort": "grpc"}]}), "PortMissing", 1),
