@@ -4,7 +4,7 @@ use crate::support::*;
 
 #[test]
 fn the_demo_shows_four_changes_of_holder_and_leaves_the_installed_operator_alone() {
-    let t = Scenario::alone();
+    let t = Scenario::quiet();
     let mut demo = t.command("make", "demo");
     demo.env("ON", t.kubeconfig()).env_remove("KEEP");
     let shown = Output::of(demo, "").success();

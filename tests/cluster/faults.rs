@@ -47,13 +47,13 @@ fn lose_a_node(t: &Scenario, fault: &str, lose: impl FnOnce(&str)) {
 
 #[test]
 fn a_node_that_loses_power_is_replaced_within_the_budget() {
-    let t = Scenario::alone();
+    let t = Scenario::quiet();
     lose_a_node(&t, "power lost", |node| t.power_off(node));
 }
 
 #[test]
 fn a_node_that_is_cut_off_is_replaced_within_the_budget_over_ipv6() {
-    let t = Scenario::alone_on_ipv6();
+    let t = Scenario::quiet_on_ipv6();
     lose_a_node(&t, "node cut off", |node| {
         let address = &t.record("gate")["line"][0]["address"];
         assert!(address.as_str().unwrap().starts_with("[fd00:244:"), "heartbeats go to {address}");

@@ -31,7 +31,7 @@ fn recovers_no_later(harm: &str, cause: &str, replicas: &[u32], t: &Scenario) ->
 
 #[test]
 fn after_a_crash_requests_fail_for_at_most_three_seconds_given_a_standby() {
-    let outcomes = recovers_no_later("exit", "exited with code 1", &[1, 2], &Scenario::alone());
+    let outcomes = recovers_no_later("exit", "exited with code 1", &[1, 2], &Scenario::quiet());
     assert!(outcomes[2].failing_for <= secs(3), "{outcomes:#?}");
 }
 

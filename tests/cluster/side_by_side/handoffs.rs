@@ -6,7 +6,7 @@ use std::net::{IpAddr, TcpStream};
 use super::{Lineup, python, server};
 use crate::support::*;
 
-/// Such a test runs alone: on a busy machine kube-proxy takes longer than a handoff waits for it.
+/// Such a test needs a quiet machine: on a busy one kube-proxy takes longer than a handoff waits for it.
 #[track_caller]
 fn assert_none_failed(outcomes: &[Outcome]) {
     assert!(outcomes[1..].iter().all(|guarded| guarded.failed == 0), "{outcomes:#?}");
@@ -15,7 +15,15 @@ fn assert_none_failed(outcomes: &[Outcome]) {
 #[test]
 fn a_rollout_a_deletion_and_a_handoff_of_a_slow_server_fail_no_request() {
     let t = Scenario::alone();
-    let lineup = Lineup::start(&t, |name| python(name, 4), &[1, 2]);
+    let slow = |name, replicas| python(name, 4).replicas(replicas);
+    let apps = vec![
+        slow("plain", 1).plain(),
+        slow("guarded-1", 1),
+        slow("guarded-2", 2),
+        slow("routed-1", 1).routed(),
+        slow("routed-2", 2).routed(),
+    ];
+    let lineup = Lineup::of(&t, apps);
     let outcomes = lineup.under_traffic("a rollout", || {
         lineup.release(|app| app.env("VERSION", "2"));
         lineup.settle();
@@ -32,6 +40,7 @@ fn a_rollout_a_deletion_and_a_handoff_of_a_slow_server_fail_no_request() {
         deleted.iter().for_each(|pod| t.delete(pod));
         deleted.iter().for_each(|pod| t.wait_gone(pod));
         lineup.settle();
+        t.annotate("sw/routed-2", "singleton.rs/handoff", "next");
         t.singleton("handoff guarded-2").success();
         let active = t.active("guarded-2").unwrap();
         assert!(t.http_get(&active.ips[0], 8080, "/").is_some(), "handoff returned before the app was ready");
@@ -41,7 +50,7 @@ fn a_rollout_a_deletion_and_a_handoff_of_a_slow_server_fail_no_request() {
 
 #[test]
 fn a_drain_fails_no_request_and_the_role_avoids_cordoned_nodes() {
-    let t = Scenario::alone();
+    let t = Scenario::quiet();
     let lineup = Lineup::start(&t, |name| python(name, 2).spread(), &[3]);
     let [next, other] = &t.status("guarded-3")["line"].as_array().unwrap().clone()[..] else {
         panic!("no line")

@@ -6,6 +6,8 @@ use std::sync::{Condvar, LazyLock, Mutex, MutexGuard, PoisonError};
 /// With more tests at once, two cores keep requests waiting for so long that short leases are lost. While
 /// another cluster is in use, there is one place less.
 const SHARED_PLACES: usize = 4;
+/// A test spends most of its time waiting, so one other test on another cluster leaves the machine quiet.
+const TESTS_ON_A_QUIET_MACHINE: usize = 2;
 
 pub struct Cluster {
     pub name: String,
@@ -18,10 +20,12 @@ pub enum Need {
     /// A place beside other tests.
     Shared,
     Exclusive,
+    /// A cluster on a quiet machine.
+    Quiet,
+    /// The same, where the cluster's first family is IPv6.
+    QuietIpv6,
     /// The whole machine.
     Alone,
-    /// The whole machine, and a cluster whose first family is IPv6.
-    Ipv6,
 }
 
 /// A test's right to use a cluster.
@@ -37,7 +41,7 @@ pub struct Place {
 struct Usage {
     taken: [usize; 9],
     waiting_to_share: usize,
-    alone: bool,
+    running: Vec<Need>,
 }
 
 static CLUSTERS: LazyLock<Vec<Cluster>> = LazyLock::new(find_clusters);
@@ -60,8 +64,13 @@ fn usage() -> MutexGuard<'static, Usage> {
 }
 
 impl Need {
-    pub fn is_alone(self) -> bool {
-        matches!(self, Self::Alone | Self::Ipv6)
+    /// How many tests may run at once, this one included.
+    pub fn most_tests(self) -> Option<usize> {
+        match self {
+            Self::Shared | Self::Exclusive => None,
+            Self::Quiet | Self::QuietIpv6 => Some(TESTS_ON_A_QUIET_MACHINE),
+            Self::Alone => Some(1),
+        }
     }
 
     fn places(self) -> usize {
@@ -74,26 +83,29 @@ impl Place {
     pub fn take(need: Need) -> Self {
         assert!(!CLUSTERS.is_empty(), "these tests need a cluster; run them with: make cluster-test");
         assert!(
-            need != Need::Ipv6 || CLUSTERS.iter().any(|cluster| cluster.ipv6),
+            need != Need::QuietIpv6 || CLUSTERS.iter().any(|cluster| cluster.ipv6),
             "this test needs a cluster with IPv6 first; run it with FAMILY=ipv6 or CLUSTERS=2"
         );
         let sharing = usize::from(need == Need::Shared);
         let mut usage = usage();
         usage.waiting_to_share += sharing;
         loop {
+            let most = usage.running.iter().chain([&need]).filter_map(|it| it.most_tests()).min();
+            let is_crowded = most.is_some_and(|most| usage.running.len() >= most);
             let suits = |index: usize| match need {
-                _ if usage.alone => false,
+                _ if is_crowded => false,
                 Need::Shared => index == 0,
                 Need::Exclusive => index > 0 || usage.waiting_to_share == 0,
-                Need::Alone => usage.taken == [0; 9],
-                Need::Ipv6 => usage.taken == [0; 9] && CLUSTERS[index].ipv6,
+                Need::Quiet => usage.waiting_to_share == 0,
+                Need::QuietIpv6 => usage.waiting_to_share == 0 && CLUSTERS[index].ipv6,
+                Need::Alone => true,
             };
             let withheld = sharing * usize::from(usage.taken[1..] != [0; 8]);
             let has_room = |index: usize| usage.taken[index] + need.places() + withheld <= SHARED_PLACES;
             if let Some(index) = (0..CLUSTERS.len()).rev().find(|&index| suits(index) && has_room(index)) {
                 usage.taken[index] += need.places();
                 usage.waiting_to_share -= sharing;
-                usage.alone = need.is_alone();
+                usage.running.push(need);
                 return Self { cluster: &CLUSTERS[index], need, index, places: need.places() };
             }
             usage = CHANGED.wait(usage).unwrap_or_else(PoisonError::into_inner);
@@ -110,7 +122,9 @@ impl Drop for Place {
     fn drop(&mut self) {
         let mut usage = usage();
         usage.taken[self.index] -= self.places;
-        usage.alone &= !self.need.is_alone();
+        if let Some(own) = usage.running.iter().position(|need| *need == self.need && self.places > 0) {
+            usage.running.swap_remove(own);
+        }
         CHANGED.notify_all();
     }
 }

@@ -50,14 +50,19 @@ impl Scenario {
         Self::begin(Place::take(Need::Exclusive))
     }
 
-    /// Exclusive, for a test that takes all the processors, or that holds a time against a tight budget.
-    pub fn alone() -> Self {
-        Self::begin(Place::take(Need::Alone))
+    /// Exclusive, for a test that holds a time against a tight budget.
+    pub fn quiet() -> Self {
+        Self::begin(Place::take(Need::Quiet))
     }
 
-    /// Alone, on a cluster where a pod's first address is IPv6.
-    pub fn alone_on_ipv6() -> Self {
-        Self::begin(Place::take(Need::Ipv6))
+    /// Quiet, on a cluster where a pod's first address is IPv6.
+    pub fn quiet_on_ipv6() -> Self {
+        Self::begin(Place::take(Need::QuietIpv6))
+    }
+
+    /// Exclusive, for a test that takes all the processors.
+    pub fn alone() -> Self {
+        Self::begin(Place::take(Need::Alone))
     }
 
     /// Another namespace on the same cluster.
@@ -176,8 +181,8 @@ impl Scenario {
             println!("--- kept; remove it with: kubectl delete namespace {}", self.namespace);
         } else if self.try_get(&namespace).is_some() {
             self.delete(&namespace);
-            if self.place.need.is_alone() {
-                // The next test may need the machine to itself too.
+            if self.place.need.most_tests().is_some() {
+                // The next test may need a quiet machine too.
                 wait_for("the pods to go", || self.list("pod").is_empty());
             }
         }
