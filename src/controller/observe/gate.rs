@@ -16,7 +16,7 @@ pub struct GateView {
     pub started: bool,
     pub restarts: i32,
     pub is_backing_off: bool,
-    /// How it last ended, such as `exited with code 1`.
+    /// How it last ended, such as `exited with code 1`, unless it went down with its node.
     pub last_exit: Option<String>,
     /// Another container that keeps the pod from being Ready.
     pub unready_sidecar: Option<String>,
@@ -42,16 +42,17 @@ impl GateView {
             started: own.is_some_and(|own| own.started == Some(true)),
             restarts: own.map_or(0, |own| own.restart_count),
             is_backing_off: waiting == Some("CrashLoopBackOff"),
-            last_exit: states.filter_map(|state| state.terminated.as_ref()).map(describe).next(),
+            last_exit: states.filter_map(|state| state.terminated.as_ref()).next().and_then(describe),
             unready_sidecar: others.find(|status| !status.ready).map(|status| status.name.clone()),
             grace_seconds: grace.unwrap_or(injection.grace_seconds),
         })
     }
 }
 
-fn describe(exit: &ContainerStateTerminated) -> String {
+fn describe(exit: &ContainerStateTerminated) -> Option<String> {
     match exit.reason.as_deref() {
-        Some("OOMKilled") => format!("ran out of memory and exited with code {}", exit.exit_code),
-        _ => format!("exited with code {}", exit.exit_code),
+        Some("Unknown" | "ContainerStatusUnknown") => None,
+        Some("OOMKilled") => Some(format!("ran out of memory and exited with code {}", exit.exit_code)),
+        _ => Some(format!("exited with code {}", exit.exit_code)),
     }
 }

@@ -24,7 +24,10 @@ fn used<'a>(inputs: &Inputs<'a>, record: &Record) -> Vec<&'a ManagedPod> {
         || inputs.seen.pods.iter().filter(|pod| pod.selected && pod.may_run() && !pod.terminating());
     // A rollout removes its own pods, and a stalled StatefulSet would replace a good pod with a bad one.
     // The replacement of another revision's last pod would also be tried again, and cost a handoff each time.
-    let is_rolling = |pod: &ManagedPod| staying().any(|it| it.revision() != pod.revision());
+    // But a trial that was cut short needs a fresh pod.
+    let is_rolling = |pod: &ManagedPod| {
+        !inputs.rollout.is_untried(pod) && staying().any(|it| it.revision() != pod.revision())
+    };
     let is_replaceable =
         |pod: &ManagedPod| pod.owner.is_some() && pod.gate().is_some_and(|gate| !gate.completes);
     staying()

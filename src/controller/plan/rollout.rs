@@ -1,7 +1,8 @@
 //! A Gate revision proves itself before its standbys are Ready, so that a rollout keeps the old pods until then.
 //!
 //! One pod of a new revision is given the role. If its app becomes ready, the revision is proven. If not, the
-//! role goes back, and the revision is kept out of the line. The status remembers which it was.
+//! role goes back, and the revision is kept out of the line. The status remembers which it was. A trial that
+//! ended by no fault of the app, as on a lost node, is repeated.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -15,8 +16,8 @@ use crate::lease::{Holder, Reason, Record, StepDown};
 
 /// Once the app is ready, how long the pod's other containers get to follow.
 const SIDECAR_WAIT: Duration = Duration::from_secs(30);
-/// How long the kubelet gets to report how a failed pod's container ended.
-const REPORT_WAIT: Duration = Duration::from_secs(5);
+/// How long the kubelet gets to report how a failed pod's container ended. Without a cause the failure lapses.
+const REPORT_WAIT: Duration = Duration::from_secs(15);
 
 #[derive(Default)]
 pub struct Rollout {
@@ -80,6 +81,10 @@ impl Rollout {
         self.state_of(pod) == Some(RevisionState::Proven)
     }
 
+    pub fn is_untried(&self, pod: &ManagedPod) -> bool {
+        self.state_of(pod).is_none()
+    }
+
     pub fn is_on_trial(&self, pod: &ManagedPod) -> bool {
         self.trial.as_ref() == Some(&pod.uid)
     }
@@ -97,7 +102,7 @@ impl Rollout {
             return;
         }
         let holder = inputs.holder_pod(record);
-        let is_untried = |pod: &&ManagedPod| self.state_of(pod).is_none() && line::is_eligible(inputs, pod);
+        let is_untried = |pod: &&ManagedPod| self.is_untried(pod) && line::is_eligible(inputs, pod);
         let follows_holder = |pod: &&ManagedPod| match holder {
             None => has_proven_pod,
             Some(holder) if holder.revision() == pod.revision() => false,
@@ -110,7 +115,9 @@ impl Rollout {
             }
             Some(holder) => self.is_proven(holder),
         };
-        let waiting = pods().filter(is_untried).filter(follows_holder);
+        // A used container would be restarted when promoted, which looks like a failure.
+        let is_staying = |pod: &&ManagedPod| !pod.is_used() || inputs.memory.term.eviction_refused.is_some();
+        let waiting = pods().filter(is_untried).filter(follows_holder).filter(is_staying);
         let waiting =
             waiting.filter(|pod| pod.gate().is_some_and(|gate| gate.started) && !inputs.is_silent(pod));
         let first = record.line.first().map(|member| &member.uid);
@@ -154,14 +161,9 @@ impl Rollout {
     /// Why the rollout does not go on, if it will not by itself.
     pub fn stall(&self, inputs: &Inputs, record: &Record) -> (Option<Finding>, FollowUp) {
         let failed = self.revisions.iter().filter(|revision| revision.state == RevisionState::Failed);
-        if let Some(revision) = failed.max_by_key(|revision| revision.since.0) {
-            let RevisionStatus { name, pod, exit, problem, since, .. } = revision;
-            let causes: Vec<_> = [exit, problem].into_iter().flatten().map(String::as_str).collect();
-            let reported_by = inputs.moment_of(since.0, REPORT_WAIT);
-            if causes.is_empty() && !inputs.is_past(reported_by) {
-                return (None, inputs.wake_at(reported_by));
-            }
-            let cause = if causes.is_empty() { "lost the role".into() } else { causes.join("; ") };
+        let explained = failed.filter_map(|revision| Some((revision, cause_of(revision)?)));
+        if let Some((revision, cause)) = explained.max_by_key(|(revision, _)| revision.since.0) {
+            let RevisionStatus { name, pod, .. } = revision;
             let message = format!(
                 "revision {name} failed, and is not tried again while a proven one has a pod: pod {} {cause}. Roll \
                  back or forward, or delete all the pods of that revision to try it again",
@@ -199,6 +201,11 @@ fn recorded<'a>(inputs: &Inputs<'a>) -> &'a [RevisionStatus] {
     inputs.old_status().map_or(&[], |status| &status.revisions)
 }
 
+fn cause_of(failed: &RevisionStatus) -> Option<String> {
+    let causes: Vec<_> = [&failed.exit, &failed.problem].into_iter().flatten().map(String::as_str).collect();
+    (!causes.is_empty()).then(|| causes.join("; "))
+}
+
 fn entered(inputs: &Inputs, name: &str, state: RevisionState) -> RevisionStatus {
     let since = whole_seconds(inputs.clock.wall);
     RevisionStatus {
@@ -233,10 +240,10 @@ fn update(
         }
         None => return settled(None),
         Some(old) if old.state == RevisionState::Failed => {
-            let stands = pods.iter().any(|pod| pod.created <= old.since.0);
-            return settled(
-                stands.then(|| RevisionStatus { exit: old.exit.clone().or(exit), ..old.clone() }),
-            );
+            let failed = RevisionStatus { exit: old.exit.clone().or(exit), ..old.clone() };
+            let lapses_at = cause_of(&failed).is_none().then(|| inputs.moment_of(old.since.0, REPORT_WAIT));
+            let stands = pods.iter().any(|pod| pod.created <= old.since.0) && !inputs.is_past(lapses_at);
+            return (stands.then_some(failed), inputs.wake_at(lapses_at));
         }
         Some(old) => old,
     };
@@ -261,7 +268,7 @@ fn update(
         // A pod that was still starting has a probe's failure to show, which is not why it ended.
         let gave_up = last.is_some_and(|last| last.reason == Reason::Unready);
         return settled(if is_over {
-            failed(exit, old.problem.clone().filter(|_| gave_up))
+            failed(exit, gave_up.then(|| old.problem.clone().unwrap_or_else(|| "was not ready".into())))
         } else {
             Some(old.clone())
         });

@@ -24,7 +24,7 @@ fn assert_replaced_within(t: &Scenario, what: &str, term: &Term, since: Duration
 
 #[test]
 fn a_lone_pod_on_a_lost_node_is_replaced_and_the_nodes_pods_leave_their_services() {
-    let t = Scenario::quiet();
+    let t = Scenario::alone();
     // The webhook's Service loses an endpoint too.
     let [_, Pod { node, .. }] = t.spread_operator();
     let apps = [App::gate("lone").replicas(1), App::gate("stateful").replicas(1).stateful_set()];

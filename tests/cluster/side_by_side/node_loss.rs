@@ -5,7 +5,7 @@ use crate::support::*;
 
 #[test]
 fn a_lone_server_is_back_from_a_lost_node_long_before_a_plain_one() {
-    let t = Scenario::quiet();
+    let t = Scenario::alone();
     let [Pod { node: spared, .. }, Pod { node, .. }] = t.spread_operator();
     let lineup = Lineup::start(&t, |name| python(name, 1).preferring(&node), &[1]);
     assert!(t.pods().iter().all(|pod| pod.node == node));

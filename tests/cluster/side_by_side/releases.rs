@@ -58,6 +58,20 @@ fn a_release_that_is_never_ready_is_turned_back_and_can_be_rolled_over() {
 }
 
 #[test]
+fn a_good_release_goes_on_after_a_reboot_in_its_trial() {
+    let t = Scenario::exclusive();
+    let lineup = Lineup::start(&t, |name| python(name, 4).spread(), &[2]);
+    let old: Vec<_> = t.pods().into_iter().map(|pod| pod.name).collect();
+    lineup.release(|app| app.env("VERSION", "2"));
+    let tried = wait_for("a trial", || t.active("guarded-2").filter(|pod| !old.contains(&pod.name)));
+    t.power_off(&tried.node);
+    t.power_on(&tried.node);
+    lineup.settle();
+    assert!(t.condition("sw/guarded-2", "RolloutStalled").is_null());
+    assert!(lineup.under_traffic("afterwards", || {}).iter().all(|outcome| outcome.last_answer == "2"));
+}
+
+#[test]
 fn a_stateful_set_and_a_daemon_set_without_probes_keep_their_old_pods() {
     let t = Scenario::shared();
     let app = |name: &str| {

@@ -60,7 +60,7 @@ impl Scenario {
         Self::begin(Place::take(Need::QuietIpv6))
     }
 
-    /// Exclusive, for a test that takes all the processors.
+    /// Exclusive, for a test that takes all the processors, or that times the start of a pod.
     pub fn alone() -> Self {
         Self::begin(Place::take(Need::Alone))
     }

@@ -128,6 +128,21 @@ fn a_revision_whose_app_exits_is_not_tried_again_while_a_proven_one_has_a_pod() 
 }
 
 #[test]
+fn a_trial_that_was_cut_short_is_repeated_in_a_fresh_pod() {
+    let mut bench = Bench::gated(&["old"]);
+    bench.add_gated("tried", "2");
+    bench.pass_on(Reason::Requested, "tried");
+    bench.pass_on(Reason::Expired, "old");
+    bench.become_ready("old");
+    bench.after(14);
+    assert_eq!((bench.status().holding(ROLLOUT_STALLED), bench.pod("tried").terminating()), (None, false));
+    bench.after(1);
+    assert_eq!((bench.asked_for(), bench.pod("tried").terminating()), (None, true));
+    bench.add_gated("fresh", "2");
+    assert_eq!(bench.asked_for(), Some((Reason::Requested, Some("fresh"))));
+}
+
+#[test]
 fn a_trial_ends_when_its_time_is_up() {
     for (chosen, allowed) in [(None, 60), (Some(Duration::from_secs(7)), 7)] {
         let mut bench = Bench::in_trial();
