@@ -100,8 +100,15 @@ fn changes_of_holder(t: &Scenario, app: &App) -> u64 {
 fn recover(t: &Scenario, app: &App) {
     // The API server may have been down when a bad release was to be taken back.
     t.patch(&app.owner_name(), faults::release(false));
+    let mut has_rolled_forward = false;
     wait_for(&format!("{} to have all its pods again", app.name), || {
         replace_restarted_pods(t, app);
+        // A good release fails too if a fault kills its app during the trial.
+        let stall = t.condition(&format!("sw/{}", app.name), "RolloutStalled");
+        if stall["reason"] == "RevisionFailed" && !std::mem::replace(&mut has_rolled_forward, true) {
+            t.report(&format!("{} is rolled forward", app.name), &stall["message"]);
+            t.roll(&app.owner_name());
+        }
         t.is_rolled_out(&app.owner_name())
     });
     let term = t.wait_settled(app);
