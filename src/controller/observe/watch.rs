@@ -29,7 +29,7 @@ const PAGE_SIZE: u32 = 250;
 const PAGE_TIMEOUT: Duration = Duration::from_secs(30);
 /// Just below the longest that kube allows.
 const WATCH_SECONDS: u32 = 290;
-/// The API server sends a bookmark each minute.
+/// After a watch's first event, the API server sends a bookmark each minute. Until then it may send none.
 const LONGEST_SILENCE: Duration = Duration::from_secs(75);
 /// However much it is doubted, a watch lasts this long. The server gets as long to begin one.
 const SHORTEST_WATCH: Duration = Duration::from_secs(5);
@@ -112,9 +112,10 @@ impl<S: Cached> Feed<'_, S> {
         let mut doubted = pin!(join(self.cache.doubted(), sleep_until(began + SHORTEST_WATCH)));
         let events = timeout(SHORTEST_WATCH, self.api.watch(&params, version)).await;
         let mut events = pin!(events.context("the watch got no answer")??);
+        let mut patience = Duration::from_secs(WATCH_SECONDS.into()) + SHORTEST_WATCH;
         loop {
             let next = tokio::select! {
-                next = timeout(LONGEST_SILENCE, events.try_next()) => next.context("the watch went silent")?,
+                next = timeout(patience, events.try_next()) => next.context("the watch went silent")?,
                 _ = &mut doubted => return Ok(Continue::Resuming),
             };
             let event = match next {
@@ -124,6 +125,7 @@ impl<S: Cached> Feed<'_, S> {
                 Err(kube::Error::Api(status)) => WatchEvent::Error(status),
                 Err(error) => return Err(error.into()),
             };
+            patience = LONGEST_SILENCE;
             let (object, present) = match event {
                 WatchEvent::Added(object) | WatchEvent::Modified(object) => (object, true),
                 WatchEvent::Deleted(object) => (object, false),
@@ -139,6 +141,35 @@ impl<S: Cached> Feed<'_, S> {
             };
             *version = object.resource_version().unwrap_or_default();
             self.cache.deliver(&self.scope, Entry::<S>::of(&object), present);
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::convert::Infallible;
+
+    use bytes::Bytes;
+    use futures::{StreamExt, stream};
+    use http_body_util::StreamBody;
+    use hyper::body::Frame;
+
+    use super::*;
+    use crate::controller::observe::ServiceView;
+
+    #[tokio::test(start_paused = true)]
+    async fn silence_ends_a_watch_early_only_after_it_has_had_an_event() {
+        let bookmark = r#"{"type":"BOOKMARK","object":{"apiVersion":"v1","kind":"Service","metadata":{"resourceVersion":"2"}}}"#;
+        for (events, seconds) in [(0, 295), (1, 75)] {
+            let server = tower::service_fn(move |_| async move {
+                let frame = move |_| Ok::<_, Infallible>(Frame::data(Bytes::from(format!("{bookmark}\n"))));
+                let body = stream::iter((0..events).map(frame)).chain(stream::pending());
+                Ok::<_, Infallible>(http::Response::new(StreamBody::new(body)))
+            });
+            let (api, cache) = (Api::all(Client::new(server, "default")), &Cache::default());
+            let (feed, began) = (Feed::<ServiceView> { api, cache, scope: None }, Instant::now());
+            assert!(feed.watch(&mut "1".into()).await.is_err());
+            assert_eq!(began.elapsed().as_secs(), seconds);
         }
     }
 }
