@@ -70,7 +70,7 @@ push() { # ARCHIVE...: from pack_image
   await registry_call "http://$API:5001/v2/"
   for archive in "$@"; do
     pushed=$DIR/${archive##*/}.pushed
-    ! cmp -s "$pushed" <(digest "$archive") || continue
+    [[ ! -f $pushed || $(<"$pushed") != "$(digest "$archive")" ]] || continue
     work=$(mktemp -d)
     tar -C "$work" -xf "$archive"
     name=$(jq -r '.[0].RepoTags[0] | sub("^[^/]*/"; "")' "$work/manifest.json")
