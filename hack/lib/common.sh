@@ -36,11 +36,19 @@ daemon() { # NAME HOST CMD...
   echo $! >"$DIR/$name.pid"
 }
 
+# A signal reaches the threads one by one, and the last of them still holds the process's files and ports.
+all_threads_are() { # STATE PID
+  ! grep -qs "^State:.[^$1]" /proc/"$2"/task/*/status
+}
+
 stop() { # NAME
   running "$1" || return 0
   local pid
   pid=$(<"$DIR/$1.pid")
   # The id may have been reused; our daemons carry the cluster's name in their environment.
-  if grep -qzx "CLUSTER=$CLUSTER" "/proc/$pid/environ" 2>/dev/null; then kill -KILL "$pid"; fi
+  if grep -qzx "CLUSTER=$CLUSTER" "/proc/$pid/environ" 2>/dev/null; then
+    kill -KILL "$pid"
+    await all_threads_are Z "$pid"
+  fi
   rm "$DIR/$1.pid"
 }

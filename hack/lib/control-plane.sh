@@ -83,18 +83,15 @@ etcd_save() {
   pid=$(<"$DIR/etcd.pid")
   rm -rf "$DIR/etcd-saved"
   kill -STOP "$pid"
-  cp -a "$DIR/etcd" "$DIR/etcd-saved" || status=$?
+  await all_threads_are T "$pid" && cp -a "$DIR/etcd" "$DIR/etcd-saved" || status=$?
   kill -CONT "$pid"
   return "$status"
 }
 
 etcd_restore() {
-  local pid
   [ -d "$DIR/etcd-saved" ] || die "there is nothing to restore; run etcd-save first"
-  pid=$(<"$DIR/etcd.pid")
   api_stop
   stop etcd
-  await test ! -e "/proc/$pid/fd/1"
   rm -r "$DIR/etcd"
   mv "$DIR/etcd-saved" "$DIR/etcd"
   start_etcd
