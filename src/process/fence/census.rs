@@ -7,6 +7,7 @@ use std::os::unix::fs::{DirEntryExt, MetadataExt};
 use nix::unistd::{Pid, getpgid, getpgrp, getppid};
 
 use super::tripwire::Target;
+use crate::process::descendants::has_children;
 use crate::process::os::parent_of;
 
 /// Under a subreaper a descendant stays one, and a stranger too, so each process's ancestry is read only once.
@@ -26,7 +27,13 @@ struct Known {
 impl Census {
     pub fn new() -> Self {
         let is_containers_group = getppid().as_raw() == 1 && getpgrp() == getppid();
-        Self { known: HashMap::new(), shares_group: !is_containers_group }
+        let mut strangers = list_processes();
+        // With no child yet, every other process is a stranger. Tracing a whole host's takes milliseconds.
+        let is_childless = !has_children();
+        strangers.retain(|&pid, _| is_childless && pid != Pid::this());
+        let known =
+            strangers.into_iter().map(|(pid, inode)| (pid, Known { inode, is_ours: false })).collect();
+        Self { known, shares_group: !is_containers_group }
     }
 
     /// How many processes were visible.
@@ -36,10 +43,7 @@ impl Census {
 
     /// The targets that cover this process and its descendants, each with a process that it covers.
     pub fn take(&mut self) -> HashMap<Target, Pid> {
-        let entries = fs::read_dir("/proc").into_iter().flatten().flatten();
-        let listed: HashMap<Pid, u64> = entries
-            .filter_map(|entry| Some((Pid::from_raw(entry.file_name().to_str()?.parse().ok()?), entry.ino())))
-            .collect();
+        let listed = list_processes();
         self.known.retain(|pid, known| listed.get(pid) == Some(&known.inode));
         for &pid in listed.keys() {
             self.trace(pid, &listed);
@@ -85,4 +89,12 @@ impl Census {
         };
         Some(if is_shared { Target::Process(pid) } else { Target::Group(group) })
     }
+}
+
+/// Each visible process, with the inode of its folder in /proc.
+fn list_processes() -> HashMap<Pid, u64> {
+    let entries = fs::read_dir("/proc").into_iter().flatten().flatten();
+    entries
+        .filter_map(|entry| Some((Pid::from_raw(entry.file_name().to_str()?.parse().ok()?), entry.ino())))
+        .collect()
 }
