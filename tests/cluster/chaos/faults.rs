@@ -129,6 +129,10 @@ const WORKLOAD_FAULTS: &[Kind] = &[
     }),
 ];
 
+/// How the status tells of a good release whose app these faults ended, killed or held back during its trial.
+pub const FAILED_TRIALS: [&str; 3] =
+    ["exited with code 1.", "exited with code 137", "within the startTimeout"];
+
 /// The patch that makes the app exit soon after each start, or takes that back.
 pub fn release(is_broken: bool) -> Value {
     json!({"spec": {"template": {"metadata": {"annotations": {"test/broken": is_broken.then_some("true")}}}}})

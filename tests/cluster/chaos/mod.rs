@@ -103,10 +103,11 @@ fn recover(t: &Scenario, app: &App) {
     let mut has_rolled_forward = false;
     wait_for(&format!("{} to have all its pods again", app.name), || {
         replace_restarted_pods(t, app);
-        // A good release fails too if a fault kills its app during the trial.
         let stall = t.condition(&format!("sw/{}", app.name), "RolloutStalled");
-        if stall["reason"] == "RevisionFailed" && !std::mem::replace(&mut has_rolled_forward, true) {
-            t.report(&format!("{} is rolled forward", app.name), &stall["message"]);
+        let message = stall["message"].as_str().unwrap_or_default();
+        let is_our_doing = faults::FAILED_TRIALS.iter().any(|cause| message.contains(cause));
+        if is_our_doing && !std::mem::replace(&mut has_rolled_forward, true) {
+            t.report(&format!("{} is rolled forward", app.name), message);
             t.roll(&app.owner_name());
         }
         t.is_rolled_out(&app.owner_name())

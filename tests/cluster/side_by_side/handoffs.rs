@@ -40,10 +40,12 @@ fn a_rollout_a_deletion_and_a_handoff_of_a_slow_server_fail_no_request() {
         deleted.iter().for_each(|pod| t.delete(pod));
         deleted.iter().for_each(|pod| t.wait_gone(pod));
         lineup.settle();
+        let routed = wait_for("an active pod of routed-2", || t.active("routed-2"));
         t.annotate("sw/routed-2", "singleton.rs/handoff", "next");
         t.singleton("handoff guarded-2").success();
         let active = t.active("guarded-2").unwrap();
         assert!(t.http_get(&active.ips[0], 8080, "/").is_some(), "handoff returned before the app was ready");
+        wait_for("the handoff of routed-2", || t.active("routed-2").is_some_and(|pod| pod.uid != routed.uid));
         lineup.settle();
     }));
 }
