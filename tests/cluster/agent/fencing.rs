@@ -19,10 +19,20 @@ const WRAPPERS: [(&str, &[&str]); 4] = [
     ("tini", &["tini", "-s", "--"]),
 ];
 
+/// These tests run on an emulated processor too, where leases must be longer.
+fn span(seconds: u64) -> String {
+    format!("{}s", stretched(secs(seconds)).as_secs())
+}
+
+/// With the default timings, stretched.
+fn gate(name: &str) -> App {
+    App::gate(name).spec(json!({"failoverTime": span(4), "leaseDuration": span(10)}))
+}
+
 #[test]
 fn a_cut_off_app_that_ignores_sigterm_and_forks_is_dead_before_its_successor_starts() {
     let t = Scenario::shared();
-    let app = App::gate("stubborn").args("--ignore-term --fork").busybox().grace(1);
+    let app = gate("stubborn").args("--ignore-term --fork").busybox().grace(1);
     let a = t.start(&app);
     t.keep_pods("stubborn");
     t.wait_witnesses(&app, 1);
@@ -39,7 +49,7 @@ fn a_cut_off_app_that_ignores_sigterm_and_forks_is_dead_before_its_successor_sta
 #[test]
 fn the_kernel_kills_the_app_of_a_stopped_agent() {
     let t = Scenario::shared();
-    let a = t.start(&plain_lease(App::gate("hung").args("--fork"), "4s"));
+    let a = t.start(&plain_lease(gate("hung").args("--fork"), &span(4)));
     t.keep_pods("hung");
     let pod = t.pod(&a.pod);
     let agents = pod.processes().into_iter().filter(|process| process.command.starts_with("/.singleton"));
@@ -48,7 +58,7 @@ fn the_kernel_kills_the_app_of_a_stopped_agent() {
     // The successor may be the standby, or this pod once its container has restarted.
     let b = t.wait_successor(&a);
     let lived = t.journal("hung").latest(&a).end.saturating_sub(paused);
-    assert!(lived < secs(4), "the app outlived its lease: {lived:?}");
+    assert!(lived < stretched(secs(4)), "the app outlived its lease: {lived:?}");
     wait_for("the container to restart", || t.pod(&a.pod).restarts == 1);
     t.assert_undisturbed(&b, secs(1));
 }
@@ -58,7 +68,7 @@ fn a_frozen_app_never_acts_again() {
     let t = Scenario::shared();
     t.allow_slow_exits();
     let apps =
-        WRAPPERS.map(|(name, wrapper)| plain_lease(App::gate(name).under(wrapper).args("--fork"), "6s"));
+        WRAPPERS.map(|(name, wrapper)| plain_lease(gate(name).under(wrapper).args("--fork"), &span(6)));
     let terms = t.start_all(&apps);
     apps.iter().for_each(|app| t.keep_pods(&app.name));
     terms.iter().for_each(|term| t.freeze(&t.pod(&term.pod)));
@@ -93,10 +103,10 @@ fn throttled_apps_never_act_beside_their_successors(limit: &str, threads: u32) {
     let t = Scenario::shared();
     t.allow_slow_exits();
     let apps = WRAPPERS.map(|(name, wrapper)| {
-        App::gate(name).under(wrapper).args("--ignore-term").throttled(limit, threads).grace(1)
+        gate(name).under(wrapper).args("--ignore-term").throttled(limit, threads).grace(1)
     });
     // Such a holder may lose the role by itself, and so leave the next one without a standby for a while.
-    let apps = apps.map(|app| app.spec(json!({"outageTolerance": "15s"})));
+    let apps = apps.map(|app| app.spec(json!({"outageTolerance": span(15)})));
     apps.iter().for_each(|app| t.deploy(app));
     apps.iter().for_each(|app| t.wait_witnesses(app, 1));
     cut_off_and_outlast(&t, &apps);
@@ -115,7 +125,7 @@ fn throttled_to_100m_with_256_threads_an_app_never_acts_beside_its_successor() {
 #[test]
 fn throttling_does_not_cost_the_role() {
     let t = Scenario::shared();
-    let app = App::gate("busy").throttled("100m", 32).grace(1);
+    let app = gate("busy").throttled("100m", 32).grace(1);
     let a = t.start(&app);
     t.wait_witnesses(&app, 1);
     t.assert_undisturbed(&a, secs(15));
@@ -126,7 +136,7 @@ fn throttling_does_not_cost_the_role() {
 fn on_an_overloaded_node_an_app_without_a_cpu_request_never_acts_beside_its_successor() {
     let t = Scenario::alone();
     t.allow_slow_exits();
-    let app = App::gate("meek").under(WRAPPERS[1].1).args("--ignore-term --spin 16").grace(1);
+    let app = gate("meek").under(WRAPPERS[1].1).args("--ignore-term --spin 16").grace(1);
     let a = t.start(&app);
     t.wait_witnesses(&app, 1);
     let neighbour =
@@ -149,7 +159,8 @@ fn a_scripts_children_die_when_both_lock_processes_are_killed() {
     let user = t.user("user");
     let script = "test-app --fork & echo $PPID >worker; wait";
     let lock = || {
-        let line = format!("TEST_JOURNAL=job.log exec singleton lock job --lease 3s -- sh -c '{script}'");
+        let line =
+            format!("TEST_JOURNAL=job.log exec singleton lock job --lease {} -- sh -c '{script}'", span(3));
         Background(user.command(&line).stdin(Stdio::null()).spawn().unwrap())
     };
     let first = lock();
@@ -171,7 +182,7 @@ fn a_scripts_children_die_when_both_lock_processes_are_killed() {
 #[test]
 fn a_blocked_log_pipe_does_not_stall_the_agent() {
     let t = Scenario::shared();
-    let app = App::gate("mute");
+    let app = gate("mute");
     let a = t.start(&app);
     let pod = t.pod(&a.pod);
     t.pause(&pod.init().parent());
@@ -181,5 +192,5 @@ fn a_blocked_log_pipe_does_not_stall_the_agent() {
     t.ask_handoff("mute", "next");
     t.wait_successor(&a);
     assert!(t.journal("mute").find(&a.pod, "stop").is_some(), "the app was killed, and not asked to stop");
-    assert!(t.journal("mute").gap_after(&a) < secs(2), "the Lease was not released, but ran out");
+    assert!(t.journal("mute").gap_after(&a) < stretched(secs(2)), "the Lease was not released, but ran out");
 }

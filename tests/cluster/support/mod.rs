@@ -39,4 +39,4 @@ pub use servers::{Product, Server, free_port};
 pub use setting::setting;
 pub use shell::{Background, Shell, code_blocks, objects, read, tool};
 pub use user::User;
-pub use wait::{PATIENCE, Truthy, holds_for, millis, secs, wait_for, wait_up_to};
+pub use wait::{PATIENCE, Truthy, holds_for, millis, secs, stretched, wait_for, wait_up_to};

@@ -3,6 +3,8 @@
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
+use super::setting;
+
 /// How long anything may take whose speed is not the point. Assert speed from the journal's times.
 pub const PATIENCE: Duration = Duration::from_secs(90);
 
@@ -12,6 +14,11 @@ pub const fn secs(seconds: u64) -> Duration {
 
 pub const fn millis(milliseconds: u64) -> Duration {
     Duration::from_millis(milliseconds)
+}
+
+/// The same time on this machine. `SLOWDOWN` says how many times slower it is than a real processor.
+pub fn stretched(time: Duration) -> Duration {
+    time * setting("SLOWDOWN").map_or(1, |factor| factor.try_into().unwrap())
 }
 
 /// What a condition may return: `bool`, or an `Option` with what it found.
@@ -36,7 +43,7 @@ impl<T> Truthy for Option<T> {
 
 #[track_caller]
 pub fn wait_for<T: Truthy>(what: &str, condition: impl FnMut() -> T) -> T::Found {
-    wait_up_to(PATIENCE, what, condition)
+    wait_up_to(stretched(PATIENCE), what, condition)
 }
 
 #[track_caller]
