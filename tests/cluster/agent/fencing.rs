@@ -71,10 +71,13 @@ fn a_frozen_app_never_acts_again() {
         WRAPPERS.map(|(name, wrapper)| plain_lease(gate(name).under(wrapper).args("--fork"), &span(6)));
     let terms = t.start_all(&apps);
     apps.iter().for_each(|app| t.keep_pods(&app.name));
+    let inits = terms.each_ref().map(|term| t.pod(&term.pod).init());
     terms.iter().for_each(|term| t.freeze(&t.pod(&term.pod)));
     let successors = terms.each_ref().map(|term| t.wait_successor(term));
-    t.restore();
-    for (a, b) in terms.iter().zip(successors) {
+    for ((a, b), init) in terms.iter().zip(successors).zip(inits) {
+        // On an emulated processor, four restarts at once stall the API server for longer than a lease allows.
+        // An error means that the container is gone.
+        let _ = init.set_frozen(false);
         wait_for("the container to restart", || t.pod(&a.pod).restarts == 1);
         assert!(t.journal(&a.app).latest(a).end < b.start, "{} acted after the thaw", a.pod);
         t.assert_undisturbed(&b, millis(100));
