@@ -240,9 +240,10 @@ impl Worker {
         self.conclude("status", "the status", reported)
     }
 
+    /// A workload that was removed by force must hold no pod back.
     async fn release(&self, orphans: &[Arc<PodView>]) -> Pass {
         let applier = self.applier();
-        let writes: Vec<_> = orphans.iter().filter_map(plan::release_orphan).collect();
+        let writes: Vec<_> = orphans.iter().filter_map(plan::remove_finalizer).collect();
         let released = applier.bounded(async {
             if applier.workload_exists().await? {
                 return Err(ApplyError::Outdated);

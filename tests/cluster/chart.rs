@@ -126,9 +126,7 @@ fn uninstalling_is_refused_until_nothing_could_start_unguarded_and_keeps_users_o
     held["metadata"]["finalizers"] = json!(["singleton.rs/fence"]);
     held["spec"]["schedulingGates"] = json!([{"name": "never"}]);
     t.create("pod", &held);
-    wait_for("earlier tests' namespaces to be gone", || {
-        t.list("namespace").iter().all(|namespace| namespace["status"]["phase"] == "Active")
-    });
+    t.wait_earlier_tests_gone();
     helm("uninstall").success();
     assert!(t.list("pod").iter().all(|pod| pod["metadata"]["finalizers"].is_null()));
     assert!(t.is_rolled_out("deployment/label"));

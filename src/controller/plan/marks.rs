@@ -29,7 +29,7 @@ pub(super) fn mark_pods(inputs: &Inputs, record: &Record, successor: Option<&Man
     let pods = &inputs.seen.pods;
     // While the holder is unknown, the marks are the best evidence there is.
     if record.holder == Holder::Unknown {
-        return MarkWrites::default();
+        return release_ended(inputs);
     } else if pods.iter().any(|pod| is_ahead(pod, record)) && !inputs.seen.confirmed {
         return after_a_read;
     }
@@ -62,6 +62,19 @@ pub(super) fn mark_pods(inputs: &Inputs, record: &Record, successor: Option<&Man
     }
 
     MarkWrites { urgent, routine, follow_up: inputs.wake_at(head_start_until(inputs)) }
+}
+
+/// While no holder is known, a deleted pod that has ended must not hold up a drain or its namespace's deletion.
+pub(super) fn release_ended(inputs: &Inputs) -> MarkWrites {
+    let holder = inputs.seen.record().map(|record| &record.holder);
+    let may_go = match holder {
+        Some(holder) => *holder == Holder::Unknown,
+        // Label mode is about to rebuild the record, and takes such a pod as proof.
+        None => inputs.spec.mode.has_agent() || inputs.memory.namespace_terminating,
+    };
+    let ended = inputs.seen.pods.iter().filter(|pod| may_go && pod.terminating() && !pod.may_run());
+    let routine: Vec<_> = ended.filter_map(|pod| remove_finalizer(&pod.view)).map(Write::Pod).collect();
+    MarkWrites { follow_up: inputs.read_if(!routine.is_empty()), routine, urgent: Vec::new() }
 }
 
 /// A kubelet that has yet to act on a deletion would pass `demoting` on, and the app would stop serving
@@ -156,8 +169,8 @@ fn mark(pod: &Arc<PodView>, marks: Marks) -> Option<Write> {
     (marks != pod.marks).then(|| Write::Pod(PodWrite { pod: pod.clone(), marks, clear_released }))
 }
 
-/// A workload that was removed by force leaves its marks for its successor to read, but must hold no pod back.
-pub fn release_orphan(pod: &Arc<PodView>) -> Option<PodWrite> {
+/// The other marks stay, for whoever has to find the holder from them.
+pub fn remove_finalizer(pod: &Arc<PodView>) -> Option<PodWrite> {
     let marks = Marks { finalizer: false, ..pod.marks.clone() };
     pod.marks.finalizer.then(|| PodWrite { pod: pod.clone(), marks, clear_released: false })
 }

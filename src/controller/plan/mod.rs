@@ -35,7 +35,7 @@ pub use events::StatusEvent;
 pub use inputs::Clock;
 use inputs::{FollowUp, Inputs};
 use kube::ResourceExt;
-pub use marks::release_orphan;
+pub use marks::remove_finalizer;
 pub use memory::Memory;
 use request::HandoffRequest;
 use rollout::Rollout;
@@ -116,8 +116,10 @@ fn assemble(inputs: &Inputs, examined: lease::Examined, request: HandoffRequest,
     }
 
     let durable = record.filter(|record| lease::is_durable(inputs, record));
-    let marks =
-        durable.map(|record| marks::mark_pods(inputs, record, decision.successor)).unwrap_or_default();
+    let marks = match durable {
+        Some(record) => marks::mark_pods(inputs, record, decision.successor),
+        None => marks::release_ended(inputs),
+    };
     let routing = service::route_service(inputs, record);
     let (rbac, rbac_follow_up) = rbac::grant(inputs, record, examined.blocked.as_ref());
     let guarded = durable.filter(|_| inputs.spec.mode.has_agent());

@@ -62,6 +62,19 @@ fn deleting_every_pod_by_force_waits_only_for_the_apps_stop() {
 }
 
 #[test]
+fn a_deleted_pod_goes_while_a_lost_lease_is_waited_out() {
+    let t = Scenario::shared();
+    let pod = t.pod(&t.start(&App::gate("lost").replicas(1).grace(5)).pod);
+    t.cut_api(&pod);
+    t.delete("lease/lost");
+    t.wait_reason("lost", "Blocked", "HolderUnknown");
+    t.delete(&pod.object());
+    t.wait_gone(&pod.object());
+    assert_eq!(t.condition("sw/lost", "Blocked")["reason"], "HolderUnknown");
+    assert_eq!(t.journal("lost").terms.len(), 1);
+}
+
+#[test]
 fn pods_whose_service_account_was_created_again_are_replaced() {
     let t = Scenario::shared();
     let account = json!({"metadata": {"name": "own"}});
@@ -146,6 +159,8 @@ fn a_write_that_hangs_is_named_in_the_status() {
 fn the_controller_follows_a_restored_etcd() {
     let t = Scenario::exclusive();
     let term = t.start(&App::gate("kept").replicas(1));
+    // The restore would bring back half of an earlier test.
+    t.wait_earlier_tests_gone();
     t.harness("etcd-save").success();
     // The watches get so far ahead that the restored etcd will not catch up with them during the test.
     (0..400).for_each(|count| t.annotate("serviceaccount/default", "test/count", &count.to_string()));

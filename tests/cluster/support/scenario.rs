@@ -149,6 +149,15 @@ impl Scenario {
         violations
     }
 
+    /// A test gives up its cluster without waiting for its namespace to go.
+    #[track_caller]
+    pub fn wait_earlier_tests_gone(&self) {
+        self.require_exclusive();
+        wait_for("earlier tests' namespaces to be gone", || {
+            self.list("namespace").iter().all(|namespace| namespace["status"]["phase"] == "Active")
+        });
+    }
+
     #[track_caller]
     pub(super) fn require_exclusive(&self) {
         assert!(self.place.need != Need::Shared, "this disturbs other tests; use Scenario::exclusive()");

@@ -4,7 +4,7 @@ use std::time::Duration;
 use super::world::{Bench, World};
 use crate::api::conditions::{BLOCKED, PROGRESSING, READY};
 use crate::api::{Mode, names};
-use crate::controller::observe::Life;
+use crate::controller::observe::{Life, Snapshot};
 use crate::controller::plan::{Memory, Write};
 use crate::lease::{Holder, Reason, Record};
 
@@ -205,4 +205,40 @@ fn a_weak_fence_shows_in_the_status_and_is_announced() {
     bench.store(record);
     let [Write::Status(status, events)] = &bench.after(0).concat()[..] else { panic!("no status alone") };
     assert_eq!((status.weak_fence.as_deref(), &*events[0].reason), (Some("why"), "WeakFence"));
+}
+
+#[test]
+fn without_a_known_holder_a_deleted_pod_goes_once_it_has_ended() {
+    for is_unreadable in [false, true] {
+        let mut bench = Bench::active(Mode::Gate, &["a", "b"]);
+        match is_unreadable {
+            true => Arc::make_mut(bench.seen.lease.as_mut().unwrap()).record = Err("malformed".into()),
+            false => bench.seen.lease = None,
+        }
+        bench.terminate("a");
+        bench.after(1);
+        assert!(bench.pod("a").marks.finalizer);
+        bench.end("a");
+        bench.after(0);
+        assert!(bench.seen.pods.iter().all(|pod| pod.name != "a"), "it holds up a drain");
+        assert!(bench.seen.record().is_none_or(|record| record.holder == Holder::Unknown));
+    }
+}
+
+/// Kubernetes deletes a namespace's pods before the rest, and lets nothing be created in it meanwhile.
+#[test]
+fn a_lost_lease_does_not_hold_up_the_deletion_of_its_namespace() {
+    for (mode, is_terminating, goes) in
+        [(Mode::Gate, true, true), (Mode::Label, true, true), (Mode::Label, false, false)]
+    {
+        let Bench { mut world, mut memory } = Bench::active(mode, &["a"]);
+        (world.seen.lease, memory.namespace_terminating) = (None, is_terminating);
+        world.terminate("a");
+        world.end("a");
+        let seen = Snapshot { confirmed: true, ..world.seen.clone() };
+        let writes = world.plan(&seen, &mut memory).steps.concat();
+        let allowed = writes.iter().filter(|write| !matches!(write, Write::Lease(_)));
+        allowed.for_each(|write| world.apply(&seen, write));
+        assert_eq!(world.seen.pods.is_empty(), goes, "{mode:?}");
+    }
 }
