@@ -150,9 +150,7 @@ fn a_drain_under_a_budget_finishes_with_one_handoff() {
         let budget = json!({"maxUnavailable": 1, "selector": {"matchLabels": {"app": name}}});
         t.create("poddisruptionbudget", &json!({"metadata": {"name": name}, "spec": budget}));
     }
-    t.kubectl(&format!(
-        "drain {node} --pod-selector 'app in (label,gate)' --delete-emptydir-data --timeout=80s"
-    ));
+    t.drain(&node);
     apps.iter().for_each(|app| drop(t.wait_settled(app)));
     assert_eq!(terms(), before.map(|count| count + 1));
 }

@@ -60,8 +60,7 @@ fn a_drain_fails_no_request_and_the_role_avoids_cordoned_nodes() {
     t.kubectl(&format!("cordon {}", t.pod(next.as_str().unwrap()).node));
     wait_for("the cordoned pod to go last", || t.status("guarded-3")["line"][0] == *other);
     let outcomes = lineup.under_traffic("a drain", || {
-        let node = lineup.serving(&lineup.apps[1]).node;
-        t.kubectl(&format!("drain {node} --delete-emptydir-data --pod-selector app --timeout 90s"));
+        t.drain(&lineup.serving(&lineup.apps[1]).node);
         t.wait_reason("guarded-3", "Ready", "Active");
     });
     assert_none_failed(&outcomes);

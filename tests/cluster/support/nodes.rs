@@ -15,6 +15,15 @@ impl Scenario {
             .collect()
     }
 
+    /// Of this test's pods only, as those of an earlier test may still be on their way out.
+    #[track_caller]
+    pub fn drain(&self, node: &str) {
+        self.require_exclusive();
+        let own = format!("test/drained={}", self.namespace);
+        self.kubectl(&format!("label pods --all {own}"));
+        self.kubectl(&format!("drain {node} --pod-selector {own} --delete-emptydir-data --timeout 90s"));
+    }
+
     /// A kubelet that was `isolated` is restarted, as its watches would take up to two minutes to return.
     pub(super) fn restore_nodes(&self, mut isolated: BTreeSet<String>) {
         // A kubelet registers only when it starts.
