@@ -1,6 +1,7 @@
 //! What only Linux offers.
 
 use std::os::fd::{AsRawFd, RawFd};
+use std::os::unix::fs::DirEntryExt;
 use std::os::unix::net::UnixStream;
 use std::{fs, io, process};
 
@@ -73,11 +74,16 @@ pub fn handles(pid: Pid, signal: c_int) -> bool {
         .any(|mask| mask >> (signal - 1) & 1 == 1)
 }
 
+/// Each visible process, with the inode of its folder in /proc.
+pub fn list_processes() -> impl Iterator<Item = (Pid, u64)> {
+    let entries = fs::read_dir("/proc").into_iter().flatten().flatten();
+    entries.filter_map(|entry| Some((Pid::from_raw(entry.file_name().to_str()?.parse().ok()?), entry.ino())))
+}
+
 /// Every process with its parent. Newest first and read lazily, to catch one that keeps forking and exiting.
 pub fn processes() -> impl Iterator<Item = (Pid, Pid)> {
-    let entries = fs::read_dir("/proc").into_iter().flatten().flatten();
-    let ids: Vec<i32> = entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).collect();
-    ids.into_iter().rev().map(Pid::from_raw).filter_map(|pid| Some((pid, parent_of(pid)?)))
+    let listed: Vec<_> = list_processes().collect();
+    listed.into_iter().rev().filter_map(|(pid, _)| Some((pid, parent_of(pid)?)))
 }
 
 pub fn parent_of(pid: Pid) -> Option<Pid> {

@@ -2,13 +2,13 @@
 
 use std::collections::HashMap;
 use std::fs;
-use std::os::unix::fs::{DirEntryExt, MetadataExt};
+use std::os::unix::fs::MetadataExt;
 
 use nix::unistd::{Pid, getpgid, getpgrp, getppid};
 
 use super::tripwire::Target;
 use crate::process::descendants::has_children;
-use crate::process::os::parent_of;
+use crate::process::os::{list_processes, parent_of};
 
 /// Under a subreaper a descendant stays one, and a stranger too, so each process's ancestry is read only once.
 pub struct Census {
@@ -27,12 +27,11 @@ struct Known {
 impl Census {
     pub fn new() -> Self {
         let is_containers_group = getppid().as_raw() == 1 && getpgrp() == getppid();
-        let mut strangers = list_processes();
+        let listed: Vec<_> = list_processes().collect();
         // With no child yet, every other process is a stranger. Tracing a whole host's takes milliseconds.
         let is_childless = !has_children();
-        strangers.retain(|&pid, _| is_childless && pid != Pid::this());
-        let known =
-            strangers.into_iter().map(|(pid, inode)| (pid, Known { inode, is_ours: false })).collect();
+        let strangers = listed.into_iter().filter(|&(pid, _)| is_childless && pid != Pid::this());
+        let known = strangers.map(|(pid, inode)| (pid, Known { inode, is_ours: false })).collect();
         Self { known, shares_group: !is_containers_group }
     }
 
@@ -43,7 +42,7 @@ impl Census {
 
     /// The targets that cover this process and its descendants, each with a process that it covers.
     pub fn take(&mut self) -> HashMap<Target, Pid> {
-        let listed = list_processes();
+        let listed: HashMap<_, _> = list_processes().collect();
         self.known.retain(|pid, known| listed.get(pid) == Some(&known.inode));
         for &pid in listed.keys() {
             self.trace(pid, &listed);
@@ -89,12 +88,4 @@ impl Census {
         };
         Some(if is_shared { Target::Process(pid) } else { Target::Group(group) })
     }
-}
-
-/// Each visible process, with the inode of its folder in /proc.
-fn list_processes() -> HashMap<Pid, u64> {
-    let entries = fs::read_dir("/proc").into_iter().flatten().flatten();
-    entries
-        .filter_map(|entry| Some((Pid::from_raw(entry.file_name().to_str()?.parse().ok()?), entry.ino())))
-        .collect()
 }
