@@ -7,6 +7,7 @@ use std::process::Stdio;
 
 use nix::sys::signal::kill;
 use nix::unistd::Pid;
+use singleton_operator::api::{Mode, SingletonWorkloadSpec};
 
 use super::plain_lease;
 use crate::support::*;
@@ -26,7 +27,10 @@ fn span(seconds: u64) -> String {
 
 /// With the default timings, stretched.
 fn gate(name: &str) -> App {
-    App::gate(name).spec(json!({"failoverTime": span(4), "leaseDuration": span(10)}))
+    let defaults = SingletonWorkloadSpec::new(Mode::Gate);
+    let [failover, lease] =
+        [defaults.failover_time(), defaults.lease_duration()].map(|it| span(it.as_secs()));
+    App::gate(name).spec(json!({"failoverTime": failover, "leaseDuration": lease}))
 }
 
 #[test]
@@ -71,8 +75,7 @@ fn a_frozen_app_never_acts_again() {
         WRAPPERS.map(|(name, wrapper)| plain_lease(gate(name).under(wrapper).args("--fork"), &span(6)));
     let terms = t.start_all(&apps);
     apps.iter().for_each(|app| t.keep_pods(&app.name));
-    let inits = terms.each_ref().map(|term| t.pod(&term.pod).init());
-    terms.iter().for_each(|term| t.freeze(&t.pod(&term.pod)));
+    let inits = terms.each_ref().map(|term| t.freeze(&t.pod(&term.pod)));
     let successors = terms.each_ref().map(|term| t.wait_successor(term));
     for ((a, b), init) in terms.iter().zip(successors).zip(inits) {
         // On an emulated processor, four restarts at once stall the API server for longer than a lease allows.
@@ -131,7 +134,7 @@ fn throttling_does_not_cost_the_role() {
     let app = gate("busy").throttled("100m", 32).grace(1);
     let a = t.start(&app);
     t.wait_witnesses(&app, 1);
-    t.assert_undisturbed(&a, secs(15));
+    t.assert_undisturbed(&a, stretched(secs(15)));
     assert_eq!(t.journal("busy").terms.len(), 1);
 }
 

@@ -150,7 +150,7 @@ fn six_replicas_keep_a_witness_on_each_of_the_other_nodes() {
 
     // To the workload, this is the loss of two nodes.
     let lost = t.pods().into_iter().filter(|pod| pod.node != witnesses.1.node).collect::<Vec<_>>();
-    lost.iter().for_each(|pod| t.freeze(pod));
+    lost.iter().for_each(|pod| drop(t.freeze(pod)));
     t.allow_slow_exits();
     let successor = t.wait_successor(&term);
     let gap = t.journal("six").gap_after(&term);

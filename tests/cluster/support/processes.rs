@@ -131,9 +131,10 @@ impl Scenario {
     }
 
     /// Freezes the pod's container, until [`Scenario::restore`].
-    pub fn freeze(&self, pod: &Pod) {
+    pub fn freeze(&self, pod: &Pod) -> Process {
         let init = pod.init();
         init.set_frozen(true).unwrap();
-        self.remember(Undo::Thaw(init));
+        self.remember(Undo::Thaw(init.clone()));
+        init
     }
 }
