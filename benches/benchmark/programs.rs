@@ -81,11 +81,10 @@ fn restarts(mut command: Command) -> Times {
 
 /// The longest time without an answer through the app's Service, for each round of `change`.
 fn pauses(t: &Scenario, app: &App, rounds: usize, change: impl Fn()) -> Times {
-    let is_settled = || t.pods_of(&app.name).iter().all(Pod::is_steady) && t.is_rolled_out(&app.owner_name());
     t.expose(app);
     t.deploy(app);
     let round = |_| {
-        wait_for("fresh pods", is_settled);
+        t.wait_steady(app);
         let clients = Clients::start(t, "n1", &app.name, REQUEST_INTERVAL);
         change();
         t.wait_rolled_out(&app.owner_name());

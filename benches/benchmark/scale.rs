@@ -1,11 +1,11 @@
 //! The controller and the plugin, with large workloads and with many.
 
-use std::collections::HashSet;
 use std::thread;
 use std::time::Duration;
 
 use k8s_openapi::api::coordination::v1::Lease;
 use k8s_openapi::api::core::v1 as core;
+use k8s_openapi::api::rbac::v1::RoleBinding;
 use kube::core::PartialObjectMeta;
 use kube::runtime::watcher;
 use kube::{Api, ResourceExt};
@@ -55,26 +55,25 @@ pub fn measure(report: &mut Report) {
     });
 }
 
-/// From creating the first workload and its pod, which the webhook guards. No agent runs in them, so none claims.
+/// From creating the first workload and its pod, which the webhook guards, until each pod is in its line and has
+/// the right to write its Lease. No agent runs in them, so none claims.
 fn admit(t: &Scenario, workloads: usize) -> Duration {
-    let app = |index| App::gate(&format!("gate-{workloads}-{index}"));
     let leases = Recorder::<Lease>::start(t, Api::default_namespaced(t.client.clone()), Default::default());
-    let began = now();
+    let bindings =
+        Recorder::<RoleBinding>::start(t, Api::default_namespaced(t.client.clone()), Default::default());
+    let (group, began) = (format!("gate-{workloads}-"), now());
     for_each(workloads, |index| {
-        let app = app(index);
+        let app = App::gate(&format!("{group}{index}"));
         t.create("sw", &app.workload_manifest());
         paper_pods::create_guarded(t, &app.name);
     });
-    let lists_a_pod = |lease: &Lease| record_of(lease).is_ok_and(|record| !record.line.is_empty());
-    wait_up_to(secs(300), "every line", || {
-        leases.after(began, |seen| {
-            let mut names = HashSet::new();
-            let ours =
-                seen.iter().filter(|(_, lease)| lease.name_any().starts_with(&format!("gate-{workloads}-")));
-            let mut listed = ours.filter(|(_, lease)| lists_a_pod(lease) && names.insert(lease.name_any()));
-            listed.nth(workloads - 1).map(|(at, _)| *at - began)
-        })
-    })
+    let listed = leases.nth_object(began, workloads, "every line", |lease| {
+        lease.name_any().contains(&group) && record_of(lease).is_ok_and(|record| !record.line.is_empty())
+    });
+    let granted = bindings.nth_object(began, workloads, "every grant", |binding| {
+        binding.name_any().contains(&group) && binding.subjects.is_some()
+    });
+    listed.max(granted) - began
 }
 
 impl Fleet<'_> {
@@ -124,15 +123,7 @@ impl Fleet<'_> {
 
     /// When the last of `count` pods, none of them `old`, was first seen active.
     fn promoted(&self, since: Duration, count: usize, old: &[String]) -> Duration {
-        wait_up_to(secs(300), "the promotions", || {
-            self.promotions.after(since, |seen| {
-                let mut names = HashSet::new();
-                let mut new = seen
-                    .iter()
-                    .filter(|(_, pod)| !old.contains(&pod.name_any()) && names.insert(pod.name_any()));
-                new.nth(count - 1).map(|(at, _)| *at)
-            })
-        })
+        self.promotions.nth_object(since, count, "the promotions", |pod| !old.contains(&pod.name_any()))
     }
 
     fn active_pod(&self, app: &str) -> String {

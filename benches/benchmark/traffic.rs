@@ -1,17 +1,16 @@
 //! How soon a Service reaches the new pod, and how many requests a rollout fails.
 
-use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread;
 use std::time::Duration;
 
 use crate::report::{Report, Times};
+use crate::support::programs::python;
 use crate::support::*;
 
 const ROUNDS: usize = 5;
 /// Longer than kube-proxy's rate limit, so that a round does not wait for the one before it.
 const REST: Duration = Duration::from_millis(2100);
 const REQUEST_PAUSE: Duration = Duration::from_millis(2);
-const CLIENTS: usize = 4;
 
 struct Route {
     app: App,
@@ -20,9 +19,7 @@ struct Route {
 
 impl Route {
     fn start(t: &Scenario, name: &str, spec: Value, selector: Value) -> Self {
-        let ports = json!([{"name": "http", "port": 80, "targetPort": "http"}]);
-        let service = json!({"metadata": {"name": name}, "spec": {"selector": selector, "ports": ports}});
-        let ip = t.create("service", &service)["spec"]["clusterIP"].as_str().unwrap().to_owned();
+        let ip = expose(t, name, selector);
         let app = App::gate(name).http().replicas(3).spec(spec);
         t.start(&app);
         wait_for("the Service to answer", || t.http_get(&ip, 80, "/"));
@@ -50,41 +47,43 @@ impl Route {
         });
         answered.get().unwrap().saturating_sub(t.wait_successor(&old).start)
     }
+}
 
-    fn failures_through_a_rollout(&self, t: &Scenario) -> String {
-        let (done, began) = (AtomicBool::new(false), now());
-        let client = || {
-            let mut answers = Vec::new();
-            while !done.load(Ordering::Relaxed) && now() - began < PATIENCE {
-                answers.push(t.http_get(&self.ip, 80, "/").is_some());
-                thread::sleep(5 * REQUEST_PAUSE);
-            }
-            answers
-        };
-        let answers: Vec<bool> = thread::scope(|scope| {
-            let clients = [(); CLIENTS].map(|()| scope.spawn(client));
-            t.roll(&self.app.owner_name());
-            t.wait_settled(&self.app);
-            thread::sleep(REST);
-            done.store(true, Ordering::Relaxed);
-            clients.into_iter().flat_map(|client| client.join().unwrap()).collect()
-        });
-        format!("{} of {}", answers.iter().filter(|answered| !**answered).count(), answers.len())
-    }
+/// Of a server that finishes its requests when it is told to stop, which the test app does not.
+fn failures_through_a_rollout(t: &Scenario, name: &str, spec: Value, selector: Value) -> String {
+    let app = python(name, 0).replicas(3).spec(spec);
+    expose(t, name, selector);
+    t.deploy(&app);
+    t.wait_steady(&app);
+    let clients = Clients::start(t, "n1", name, 2 * REQUEST_PAUSE);
+    t.roll(&app.owner_name());
+    t.wait_steady(&app);
+    thread::sleep(REST);
+    let Outcome { failed, sent, .. } = clients.finish();
+    format!("{failed} of {sent}")
+}
+
+/// Returns the Service's address.
+fn expose(t: &Scenario, name: &str, selector: Value) -> String {
+    let ports = json!([{"name": "http", "port": 80, "targetPort": "http"}]);
+    let service = json!({"metadata": {"name": name}, "spec": {"selector": selector, "ports": ports}});
+    t.create("service", &service)["spec"]["clusterIP"].as_str().unwrap().to_owned()
 }
 
 pub fn measure(report: &mut Report) {
     let t = &Scenario::exclusive();
-    let active = json!({"app": "label", "singleton.rs/role": "active"});
+    let (unrelayed, active) =
+        (|| json!({"forwardPorts": []}), |app| json!({"app": app, "singleton.rs/role": "active"}));
     let routes = [
         Route::start(t, "slice", json!({"service": "slice"}), Value::Null),
-        Route::start(t, "label", json!({"forwardPorts": []}), active),
-        Route::start(t, "relay", json!({}), json!({"app": "relay"})),
+        Route::start(t, "label", unrelayed(), active("label")),
     ];
-    let [slice, label] = [0, 1].map(|at| (0..ROUNDS).map(|_| routes[at].switch_time(t)).collect::<Times>());
+    let [slice, label] = routes.map(|route| (0..ROUNDS).map(|_| route.switch_time(t)).collect::<Times>());
     report.race("`spec.service` reaches the new pod", &slice, &[("a label selector", &label)]);
 
-    let [slice, label, relay] = routes.each_ref().map(|route| route.failures_through_a_rollout(t));
+    let slice = failures_through_a_rollout(t, "routed", json!({"service": "routed"}), Value::Null);
+    let label = failures_through_a_rollout(t, "selected", unrelayed(), active("selected"));
+    let relay = failures_through_a_rollout(t, "relayed", json!({}), json!({"app": "relayed"}));
     let ours = format!("`spec.service`: {slice}<br>standby forwarding: {relay}");
     report.row("Requests failed through a rollout", ours, &format!("a label selector: {label}"));
 }

@@ -53,12 +53,7 @@ impl<'a> Lineup<'a> {
     /// Waits until each has rolled out, and has nothing left to replace.
     #[track_caller]
     fn settle(&self) {
-        for app in &self.apps {
-            wait_for(&format!("{} to settle", app.name), || {
-                self.t.pods_of(&app.name).iter().all(Pod::is_steady)
-                    && self.t.is_rolled_out(&app.owner_name())
-            });
-        }
+        self.apps.iter().for_each(|app| self.t.wait_steady(app));
         self.guarded().iter().for_each(|app| drop(self.t.wait_reason(&app.name, "Ready", "Active")));
     }
 

@@ -265,6 +265,14 @@ impl Scenario {
         })
     }
 
+    /// Waits until the app has rolled out, and has no pod left to replace. It needs no journal.
+    #[track_caller]
+    pub fn wait_steady(&self, app: &App) {
+        wait_for(&format!("{} to settle", app.name), || {
+            self.pods_of(&app.name).iter().all(|pod| pod.is_steady()) && self.is_rolled_out(&app.owner_name())
+        });
+    }
+
     /// Waits for the first term that began after `previous`.
     #[track_caller]
     pub fn wait_successor(&self, previous: &Term) -> Term {

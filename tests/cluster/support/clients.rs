@@ -28,6 +28,7 @@ pub struct Clients {
 
 #[derive(Debug)]
 pub struct Outcome {
+    pub sent: usize,
     pub failed: usize,
     /// From the first request that failed to the last.
     pub failing_for: Duration,
@@ -88,6 +89,7 @@ impl Clients {
         let (answered, failed): (Vec<_>, Vec<_>) = exchanges.iter().partition(|it| it.answer.is_some());
         let failures = || failed.iter().map(|it| it.sent);
         Outcome {
+            sent: exchanges.len(),
             failed: failed.len(),
             failing_for: failures()
                 .max()
