@@ -8,7 +8,8 @@ fn the_service_follows_the_active_pod_in_one_write_for_each_family() {
     // A relay in the old pod would reach the successor before the Service does.
     let gate = App::gate("gate").spec(json!({"forwardPorts": []}));
     for (name, app) in [("gate", gate), ("label", App::labelled("label"))] {
-        let a = t.start(&app.http().spec(json!({"service": name, "unreadyTimeout": "1h"})));
+        let app = app.http().spec(json!({"service": name, "unreadyTimeout": "1h"}));
+        let a = t.start(&app);
         let (service, slices) = (format!("service/{name}"), format!("{name}-singleton-ipv"));
         t.wait_reason(name, "ServiceRouted", "ServiceMissing");
         let ports = json!([{"name": "web", "port": 80, "targetPort": "http"}]);
@@ -29,10 +30,19 @@ fn the_service_follows_the_active_pod_in_one_write_for_each_family() {
         t.set_ready(&a.pod, true);
         wait_for("traffic to return", || reaches(&a.pod));
 
-        let mut writes = t.requests_during(|| {
-            t.delete(&format!("pod/{}", a.pod));
-            let b = t.wait_successor(&a);
-            wait_for("traffic to reach the successor", || reaches(&b.pod));
+        // If the kubelet probes the successor just as its app starts, the slices must follow that too.
+        let mut writes = wait_for("a handoff to a pod that stays Ready", || {
+            let a = t.wait_settled(&app);
+            wait_for("traffic to reach the active pod", || reaches(&a.pod));
+            let standby = t.pods_of(name).into_iter().find(|pod| pod.name != a.pod).unwrap().object();
+            let ready_since = || t.condition(&standby, "Ready")["lastTransitionTime"].take();
+            let before = ready_since();
+            let writes = t.requests_during(|| {
+                t.delete(&format!("pod/{}", a.pod));
+                let b = t.wait_successor(&a);
+                wait_for("traffic to reach the successor", || reaches(&b.pod));
+            });
+            (ready_since() == before).then_some(writes)
         });
         writes.retain(|request| request.is_write() && request.name.starts_with(&slices));
         assert_eq!(writes.len(), addresses.len(), "{name}: {writes:#?}");
