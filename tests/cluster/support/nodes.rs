@@ -21,7 +21,7 @@ impl Scenario {
         self.require_exclusive();
         let own = format!("test/drained={}", self.namespace);
         self.kubectl(&format!("label pods --all {own}"));
-        self.kubectl(&format!("drain {node} --pod-selector {own} --delete-emptydir-data --timeout 90s"));
+        self.kubectl(&format!("drain {node} --pod-selector {own} --delete-emptydir-data --timeout 80s"));
     }
 
     /// A kubelet that was `isolated` is restarted, as its watches would take up to two minutes to return.
