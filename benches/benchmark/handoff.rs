@@ -29,8 +29,7 @@ pub fn lease_write(t: &Scenario) -> Times {
 /// Ends one term after another by `end`, and times the gaps.
 fn gaps(t: &Scenario, app: &App, rounds: usize, end: impl Fn(&Term), after: impl Fn(&Term)) -> Times {
     let round = |_| {
-        let is_steady = || t.pods_of(&app.name).iter().all(Pod::is_steady);
-        wait_for("fresh pods", || is_steady() && t.is_rolled_out(&app.owner_name()));
+        t.wait_steady(app);
         let old = wait_for("a running app", || t.journal(&app.name).current());
         thread::sleep(REST);
         end(&old);

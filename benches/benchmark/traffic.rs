@@ -19,7 +19,7 @@ struct Route {
 
 impl Route {
     fn start(t: &Scenario, name: &str, spec: Value, selector: Value) -> Self {
-        let ip = expose(t, name, selector);
+        let ip = t.create_service(name, selector);
         let app = App::gate(name).http().replicas(3).spec(spec);
         t.start(&app);
         wait_for("the Service to answer", || t.http_get(&ip, 80, "/"));
@@ -52,7 +52,7 @@ impl Route {
 /// Of a server that finishes its requests when it is told to stop, which the test app does not.
 fn failures_through_a_rollout(t: &Scenario, name: &str, spec: Value, selector: Value) -> String {
     let app = python(name, 0).replicas(3).spec(spec);
-    expose(t, name, selector);
+    t.create_service(name, selector);
     t.deploy(&app);
     t.wait_steady(&app);
     let clients = Clients::start(t, "n1", name, 2 * REQUEST_PAUSE);
@@ -61,13 +61,6 @@ fn failures_through_a_rollout(t: &Scenario, name: &str, spec: Value, selector: V
     thread::sleep(REST);
     let Outcome { failed, sent, .. } = clients.finish();
     format!("{failed} of {sent}")
-}
-
-/// Returns the Service's address.
-fn expose(t: &Scenario, name: &str, selector: Value) -> String {
-    let ports = json!([{"name": "http", "port": 80, "targetPort": "http"}]);
-    let service = json!({"metadata": {"name": name}, "spec": {"selector": selector, "ports": ports}});
-    t.create("service", &service)["spec"]["clusterIP"].as_str().unwrap().to_owned()
 }
 
 pub fn measure(report: &mut Report) {

@@ -41,8 +41,14 @@ impl Scenario {
     /// Creates a Service of the app's name, from port 80 to its port `http`.
     pub fn expose(&self, app: &App) {
         let selector = (!app.is_routed()).then(|| json!({"app": app.name}));
+        self.create_service(&app.name, json!(selector));
+    }
+
+    /// The same with any selector, or none. Returns the Service's address.
+    pub fn create_service(&self, name: &str, selector: Value) -> String {
         let spec = json!({"selector": selector, "ports": [{"port": 80, "targetPort": "http"}]});
-        self.create("service", &json!({"metadata": {"name": app.name}, "spec": spec}));
+        let service = self.create("service", &json!({"metadata": {"name": name}, "spec": spec}));
+        service["spec"]["clusterIP"].as_str().unwrap().to_owned()
     }
 }
 
